@@ -1,0 +1,21 @@
+"""LightGBM on target encodings and counts of columns and of their pairs."""
+
+from optuna.distributions import FloatDistribution, IntDistribution
+
+from harness import Candidate, encoders, models
+
+candidate = Candidate(
+    model=models.LightGBM(feature_fraction=0.3),
+    encoders=[
+        encoders.Target(),
+        encoders.Count(),
+        encoders.Crosses(then=[encoders.Target(), encoders.Count()]),
+    ],
+    space={
+        "model__num_leaves": IntDistribution(4, 128, log=True),
+        "model__min_data_in_leaf": IntDistribution(5, 300, log=True),
+        "model__feature_fraction": FloatDistribution(0.2, 1.0),
+        "model__lambda_l2": FloatDistribution(0.1, 100, log=True),
+        "encoders__2__max_crosses": IntDistribution(6, 100, log=True),
+    },
+)

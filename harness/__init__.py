@@ -1,0 +1,32 @@
+"""Vet tabular models by what they add to a stack."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Blend", "Candidate", "CandidateFailed", "Metric", "Neutralized", "UserError", "Workspace"]
+
+if TYPE_CHECKING:
+    from harness.candidate import Blend, Candidate, Neutralized
+    from harness.core.errors import CandidateFailed, UserError
+    from harness.core.metrics import Metric
+    from harness.workspace import Workspace
+
+# Resolved on first use, so that `harness --help` and worker processes load only what they need.
+_HOMES = {
+    "Blend": "candidate",
+    "Candidate": "candidate",
+    "Neutralized": "candidate",
+    "CandidateFailed": "core.errors",
+    "UserError": "core.errors",
+    "Metric": "core.metrics",
+    "Workspace": "workspace",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"harness.{_HOMES[name]}"), name)
+    if name in ("encoders", "models", "resamplers"):
+        return import_module(f"harness.{name}")
+    raise AttributeError(f"module 'harness' has no attribute {name!r}")

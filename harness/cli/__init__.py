@@ -1,0 +1,35 @@
+"""The command line: options in, `Workspace` called, results printed."""
+
+import errno
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from harness.cli.commands import harness
+from harness.core.errors import HarnessError, UserError
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when the job was done, 2 for the user's mistake, and 1 for anything else."""
+    warnings.showwarning = _show_warning
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # ends runs and workers as Ctrl-C does
+    try:
+        harness(arguments, prog_name="harness")
+    except HarnessError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UserError) else 1)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        way_out = (
+            " The stack is whole. Make room, as with `harness disk --free`, and run the same command again."
+            if full
+            else ""
+        )
+        print(f"Error: {error}.{way_out}", file=sys.stderr)
+        sys.exit(1 if full or not error.filename else 2)

@@ -1,0 +1,1 @@
+"""Tasks, metrics, folds and records: the shapes that every other layer shares."""

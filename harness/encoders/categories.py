@@ -1,0 +1,114 @@
+"""Encodings of categories that need no labels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness.core.target import Target
+from harness.encoders.base import ColumnEncoder, Encoder, is_number
+from harness.encoders.levels import distinct, fit_levels, level_codes
+from harness.parts.matrix import Matrix, as_float32, one_hot
+from harness.parts.part import Context, State
+
+
+class Native(ColumnEncoder):
+    """Numbers as they are, and categories as categories, for the model to treat in its own way."""
+
+    DEFAULT_KIND = "all"
+
+    min_count: int = 1
+    numbers_as_categories: bool = False
+
+    def fit_column(self, column: pd.Series) -> Any:
+        return (
+            None
+            if is_number(column) and not self.numbers_as_categories
+            else fit_levels(column, self.min_count)
+        )
+
+    def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
+        if fitted is None:
+            return Matrix(len(column), [as_float32(column.to_numpy())])
+        return Matrix(len(column), codes=[level_codes(fitted, column)], levels=[len(fitted["counts"]) + 1])
+
+
+class OneHot(ColumnEncoder):
+    """A sparse 0/1 column per level. Rare and unseen levels share one."""
+
+    min_count: int = 2
+    max_levels: int | None = None
+
+    def fit_column(self, column: pd.Series) -> Any:
+        return fit_levels(column, self.min_count, self.max_levels)
+
+    def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
+        return Matrix(len(column), sparse=[one_hot(level_codes(fitted, column), len(fitted["counts"]) + 1)])
+
+
+class Ordinal(ColumnEncoder):
+    """A level's place in alphabetical order, from 1; 0 if it is unseen."""
+
+    def fit_column(self, column: pd.Series) -> Any:
+        return fit_levels(column, by_frequency=False)
+
+    def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
+        return Matrix(len(column), [level_codes(fitted, column).astype(np.float32)])
+
+
+class Count(ColumnEncoder):
+    """How many training rows have the level. An unseen one counts 1, as a training row that is alone does."""
+
+    min_levels: int = 3  # a two-valued column's count says nothing that its code doesn't
+    log: bool = False
+
+    def fit_column(self, column: pd.Series) -> Any:
+        return fit_levels(column)
+
+    def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
+        codes = level_codes(fitted, column)
+        if len(fitted["counts"]) < self.min_levels:
+            return Matrix(len(column), [codes.astype(np.float32)])
+        counts = np.append(1, fitted["counts"]).astype(np.float32)
+        return Matrix(len(column), [(np.log(counts) if self.log else counts)[codes]])
+
+
+class Hashing(Encoder):
+    """Hashes `column=level` into buckets, with no alternating sign, and scales each by its largest value."""
+
+    libraries = ("scikit-learn",)
+
+    buckets: int = 2**15
+
+    def _counts(self, frame: pd.DataFrame) -> Any:
+        from scipy import sparse
+        from sklearn.feature_extraction import FeatureHasher
+
+        hasher = FeatureHasher(self.buckets, input_type="string", alternate_sign=False)
+        found = np.empty(frame.shape, np.int32)
+        for place, name in enumerate(frame):
+            rows, values = distinct(frame[name])  # each level is hashed once, not once a row
+            found[:, place] = hasher.transform([f"{name}={value}"] for value in values.tolist()).indices[rows]
+        starts = np.arange(len(frame) + 1) * frame.shape[1]
+        counts = sparse.csr_matrix(
+            (np.ones(found.size, np.float32), found.ravel(), starts), (len(frame), self.buckets)
+        )
+        counts.sum_duplicates()
+        return counts
+
+    def fit(self, frame: pd.DataFrame, target: Target, context: Context) -> tuple[State, Matrix]:
+        from sklearn.preprocessing import MaxAbsScaler
+
+        counts = self._counts(frame)
+        largest = MaxAbsScaler().fit(counts).max_abs_
+        # Buckets that training left empty can't be learnt from, and would only widen a dense table.
+        state = {"used": np.flatnonzero(largest), "largest": largest[largest > 0].astype(np.float32)}
+        return state, self._scale(state, counts)
+
+    def transform(self, state: State, frame: pd.DataFrame) -> Matrix:
+        return self._scale(state, self._counts(frame))
+
+    def _scale(self, state: State, counts: Any) -> Matrix:
+        counts = counts[:, state["used"]]
+        counts.data /= state["largest"][counts.indices]
+        return Matrix.of(counts)

@@ -1,0 +1,95 @@
+"""Crosses of columns: each combination of levels is a level of a new category."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from math import comb, prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness.core import limits
+from harness.core import target as labels
+from harness.encoders.base import Encoder, is_number, number_values
+from harness.encoders.levels import fit_levels, level_codes
+from harness.encoders.target import Target, between_levels
+from harness.parts.matrix import Matrix, binned, quantile_edges
+from harness.parts.part import Context, State
+
+
+class Crosses(Encoder):
+    """Adds crosses of up to `order` columns, encoded by each of `then`. The columns themselves stay.
+
+    Numbers are cut into `bins` first. Where there would be more than `max_crosses`, the columns that say most
+    about the training labels are crossed.
+    """
+
+    DEFAULT_KIND = "all"
+    replaces = False
+
+    then: Encoder | Sequence[Encoder] = Target()
+    order: int = 2
+    max_crosses: int = 36
+    bins: int = 8
+
+    @property
+    def encoders(self) -> Sequence[Encoder]:
+        return [self.then] if isinstance(self.then, Encoder) else self.then
+
+    @property
+    def label(self) -> str:
+        return f"Crosses({'+'.join(encoder.label for encoder in self.encoders)})"
+
+    def _codes(self, fitted: Any, column: pd.Series) -> tuple[np.ndarray, int]:
+        if isinstance(fitted, np.ndarray):
+            return binned(number_values(column, self), fitted), len(fitted) + 2
+        return level_codes(fitted, column), len(fitted["counts"]) + 1
+
+    def _strength(self, fitted: Any, column: pd.Series, target: labels.Target) -> float:
+        codes = self._codes(fitted, column)[0]
+        mass, strength = np.bincount(codes, target.weight), 0.0
+        for y in target.indicators().astype(np.float64):
+            centred = y - np.average(y, weights=target.weight)
+            excess = np.bincount(codes, centred if target.weight is None else centred * target.weight)
+            strength += between_levels(mass, excess, float(y.var()))
+        return (
+            strength / np.count_nonzero(mass) ** 0.25
+        )  # many small levels are hard to learn from once crossed
+
+    def _cross(self, state: State, frame: pd.DataFrame) -> pd.DataFrame:
+        coded = {name: self._codes(fitted, frame[name]) for name, fitted in state["columns"].items()}
+        groups = [names for size in range(2, self.order + 1) for names in combinations(coded, size)]
+        limits.check_memory("Crossing columns", len(frame), len(groups), 8)
+        crossed = {}
+        for names in groups:
+            if prod(coded[name][1] for name in names) < 2**63:
+                codes, sizes = zip(*(coded[name] for name in names))
+                crossed[repr(names)] = np.ravel_multi_index(codes, sizes)
+        return pd.DataFrame(crossed, index=frame.index, copy=False)
+
+    def fit(self, frame: pd.DataFrame, target: labels.Target, context: Context) -> tuple[State, Matrix]:
+        fitted = {
+            name: quantile_edges(number_values(column, self), self.bins)
+            if is_number(column)
+            else fit_levels(column)
+            for name, column in frame.items()
+        }
+        count = len(fitted)
+        while sum(comb(count, size) for size in range(2, self.order + 1)) > self.max_crosses:
+            count -= 1
+        if count < len(fitted):
+            ranked = sorted(fitted, key=lambda name: -self._strength(fitted[name], frame[name], target))
+            fitted = {name: fitted[name] for name in ranked[:count]}
+        state: State = {"columns": fitted, "then": []}
+        crossed, pieces = self._cross(state, frame), []
+        for encoder in self.encoders if crossed.shape[1] else ():
+            inner, matrix = encoder.fit(crossed, target, context)
+            state["then"].append(inner)
+            pieces.append(matrix)
+        return state, Matrix.join(len(frame), pieces)
+
+    def transform(self, state: State, frame: pd.DataFrame) -> Matrix:
+        crossed = self._cross(state, frame)
+        return Matrix.join(
+            len(frame), [one.transform(inner, crossed) for one, inner in zip(self.encoders, state["then"])]
+        )

@@ -1,0 +1,75 @@
+"""Cross-fitted target encoding. scikit-learn's takes neither weights nor splits in time, so this is our own."""
+
+import numpy as np
+import pandas as pd
+
+from harness.core import limits
+from harness.core import target as labels
+from harness.core.folds import split_rows
+from harness.encoders.base import Encoder
+from harness.encoders.levels import fit_levels, level_codes
+from harness.parts.matrix import Matrix
+from harness.parts.part import Context, State
+
+
+class Target(Encoder):
+    """How far a level's smoothed mean label lies from the overall one, on the task's link scale.
+
+    A training row is encoded from the other inner folds (with time, the earlier ones), prior included.
+    Unseen levels are exactly 0.
+    """
+
+    smoothing: float | None = None  # the prior's weight in rows; None estimates it for each column
+    folds: int = 5
+
+    def fit(self, frame: pd.DataFrame, target: labels.Target, context: Context) -> tuple[State, Matrix]:
+        limits.check_memory("Target encoding", len(frame), frame.shape[1] * target.task.outputs)
+        inner = split_rows(target, self.folds, context.seed)
+        part = inner.of_row.astype(np.int64) - inner.of_row.min()
+        parts = int(part.max()) + 1
+        others = np.tri(parts, k=-1) if inner.by_time else 1 - np.eye(parts)
+        sources = np.vstack([others, np.ones(parts)])  # the last row, all of them, encodes new rows
+        y = target.indicators().astype(np.float64)
+        weighted = y if target.weight is None else y * target.weight
+        state, columns = {}, []
+        for name in frame:
+            levels = fit_levels(frame[name])
+            width = len(levels["counts"]) + 1
+            cell = part * width + level_codes(levels, frame[name])
+            mass, *sums = (
+                sources @ np.bincount(cell, values, parts * width).reshape(parts, width)
+                for values in (target.weight, *weighted)
+            )
+            tables = [self._effects(mass, total, row, target.task) for total, row in zip(sums, y)]
+            state[name] = {"levels": levels, "effects": [table[-1].copy() for table in tables]}
+            columns += [table.reshape(-1)[cell] for table in tables]
+        return state, Matrix(len(frame), columns)
+
+    def _effects(self, mass: np.ndarray, total: np.ndarray, y: np.ndarray, task: labels.Task) -> np.ndarray:
+        """One row of effects per source, from each level's weight and weighted sum of labels in it."""
+        overall = np.maximum(mass.sum(axis=1, keepdims=True), 1e-12)
+        prior = total.sum(axis=1, keepdims=True) / overall
+        excess = total - prior * mass
+        smoothing = self.smoothing or _smoothing(mass[-1], excess[-1], y)
+        link = (task if task.kind == "regression" else labels.Task("binary")).family.link
+        return (link(prior + excess / (mass + smoothing)) - link(prior)).astype(np.float32)
+
+    def transform(self, state: State, frame: pd.DataFrame) -> Matrix:
+        columns = []
+        for name in frame:
+            codes = level_codes(state[name]["levels"], frame[name])
+            columns += [effects[codes] for effects in state[name]["effects"]]
+        return Matrix(len(frame), columns)
+
+
+def between_levels(mass: np.ndarray, excess: np.ndarray, variance: float) -> float:
+    """The squares that levels explain beyond what chance would, in rows' variances."""
+    seen = mass > 0
+    return float((excess[seen] ** 2 / mass[seen]).sum() / (variance or 1.0) - (seen.sum() - 1))
+
+
+def _smoothing(mass: np.ndarray, excess: np.ndarray, y: np.ndarray) -> float:
+    """Empirical Bayes: the variance within levels over that between them, by the method of moments."""
+    effective_rows = max(mass.sum() - (mass**2).sum() / mass.sum(), 1.0)
+    share = between_levels(mass, excess, float(y[:50_000].var() or y.var())) / effective_rows
+    return float(np.clip(1 / max(share, 1e-9) - 1, 2, 300))

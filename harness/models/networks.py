@@ -1,0 +1,43 @@
+"""Neural networks, trained by Keras. Batches follow the table's size."""
+
+from harness.core.target import Target, Task
+from harness.models.base import Model, Predict
+from harness.parts import networks
+from harness.parts.autoencoding import Denoising, activations
+from harness.parts.matrix import Matrix
+from harness.parts.part import Context, State
+
+
+class EmbeddingNetwork(networks.Embedding, Model):
+    """Learns a small vector for each level of each category, beside the standardized numbers."""
+
+    min_count = 3
+
+    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+        return self.network.fit(features, target, context)
+
+    def load(self, state: State, task: Task, threads: int) -> Predict:
+        return lambda features: networks.predict(state, features, task)
+
+
+class AutoencoderNetwork(Denoising, Model):
+    """A network on the hidden activations of a denoising autoencoder. Give it `encoders.RankGauss()`."""
+
+    hidden: tuple[int, ...] = (128,)
+    dropout: float = 0.3
+    learning_rate: float = 1e-3
+    epochs: int = 10
+
+    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+        denoiser = self.fit_denoiser(features, context)
+        head = networks.Supervised(self.hidden, self.dropout, self.learning_rate, self.epochs, gpu=self.gpu)
+        # Activations are left as they are: standardizing would blow up the units that rarely fire.
+        return {
+            "denoiser": denoiser,
+            "head": head.fit(activations(denoiser, features), target, context, standardize=False),
+        }
+
+    def load(self, state: State, task: Task, threads: int) -> Predict:
+        return lambda features: networks.predict(
+            state["head"], activations(state["denoiser"], features), task
+        )

@@ -1,0 +1,112 @@
+"""Regularized greedy forest, through the program that rgf-python ships.
+
+Its Python wrapper is passed by: it shares one temporary folder between processes, and pickles paths.
+"""
+
+import importlib.util
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from harness.core.errors import NotApplicable
+from harness.core.target import Target, Task
+from harness.models.base import Model, Predict
+from harness.models.programs import as_text, by_row, glued, run_program, write_lines
+from harness.parts.matrix import Matrix, fit_scaling, scaled
+from harness.parts.part import Context, State
+
+
+def program() -> str:
+    spec = importlib.util.find_spec("rgf")
+    found = spec and spec.origin and shutil.which("rgf", path=Path(spec.origin).parent)
+    if not found:
+        raise NotApplicable(
+            "RGF's program is missing. Install it with `pip install --force-reinstall rgf-python`."
+        )
+    return found
+
+
+class RGF(Model):
+    """Names follow rgf-python. Categories go in as codes; several classes are fitted one against the rest."""
+
+    libraries = ("rgf-python",)
+
+    max_leaf: int | None = None  # None follows the table's size
+    min_samples_leaf: int | None = None
+    l2: float = 0.01
+    sl2: float | None = None
+    reg_depth: float = 1.0
+    algorithm: str = "RGF"
+    learning_rate: float = 0.5
+
+    def check(self, task: Task) -> None:
+        program()
+
+    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+        classes = target.task.kind != "regression"
+        leaves = self.max_leaf or int(np.clip(features.rows**0.5 * (1.5 if classes else 4), 50, 1500))
+        settings = {
+            "algorithm": self.algorithm,
+            "loss": "Log" if classes else "LS",
+            "max_leaf_forest": leaves,
+            "test_interval": leaves + -leaves % 100,  # one checkpoint; it must be a multiple of opt_interval
+            "opt_interval": 100,
+            "reg_L2": self.l2,
+            "reg_sL2": self.sl2 or self.l2,
+            "reg_depth": self.reg_depth,
+            "min_pop": self.min_samples_leaf or int(np.clip(features.rows // 200, 2, 50)),
+            "num_iteration_opt": 5 if classes else 10,
+            "opt_stepsize": self.learning_rate,
+            "train_x_fn": "x",
+            "train_y_fn": "y",
+        }
+        scaling = fit_scaling(features, standardize=False)
+        response, shift, scale = (
+            (2.0 * target.indicators() - 1, 0, 1)
+            if classes
+            else Task("squared").family.response(target.y, target.weight)
+        )
+        forests = []
+        with tempfile.TemporaryDirectory() as folder:
+            _write(scaled(features, scaling), Path(folder, "x"))
+            if target.weight is not None:
+                write_lines(Path(folder, "w"), as_text(target.weight))
+                settings["train_w_fn"] = "w"
+            for output, labels in enumerate(response):
+                write_lines(Path(folder, "y"), as_text(labels))
+                joined = ",".join(
+                    f"{name}={value}"
+                    for name, value in (settings | {"model_fn_prefix": f"m{output}"}).items()
+                )
+                forests.append(run_program("RGF", [program(), "train", joined], folder, f"m{output}-*"))
+        return {"forests": forests, "scaling": scaling, "shift": shift, "scale": scale}
+
+    def load(self, state: State, task: Task, threads: int) -> Predict:
+        def predict(features: Matrix) -> np.ndarray:
+            command, outputs = [program(), "predict", "test_x_fn=x,prediction_fn=out,model_fn=model"], []
+            with tempfile.TemporaryDirectory() as folder:
+                _write(scaled(features, state["scaling"]), Path(folder, "x"))
+                for forest in state["forests"]:
+                    Path(folder, "model").write_bytes(forest)
+                    outputs.append(np.fromstring(run_program("RGF", command, folder, "out"), sep=" "))
+            raw = np.column_stack(outputs)
+            if task.kind == "regression":
+                return state["shift"] + state["scale"] * raw
+            shares = Task("binary").family.inverse(raw)
+            return shares / shares.sum(axis=1, keepdims=True) if task.outputs > 1 else shares
+
+        return predict
+
+
+def _write(features: Matrix, path: Path) -> None:
+    if not features.sparse:
+        write_lines(path, glued(*map(as_text, [*features.numbers, *features.codes]), by=" "))
+        return
+    # A constant column keeps every line from being empty.
+    table = Matrix.join(
+        features.rows, [features, Matrix(features.rows, [np.ones(features.rows, np.float32)])]
+    ).table()
+    tokens = glued(as_text(table.indices), as_text(table.data), by=":")
+    write_lines(path, by_row(tokens, table.indptr), f"sparse {table.shape[1]}\n")

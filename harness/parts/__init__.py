@@ -1,0 +1,1 @@
+"""What models, encoders and resamplers have in common."""

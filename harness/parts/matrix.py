@@ -1,0 +1,144 @@
+"""Encoded features, kept apart by sort so that each model takes them in its own best form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from harness.core import limits
+from harness.parts.part import State
+
+LARGEST = 1e30  # keeps squares of differences finite in float64, and values finite in float32
+
+
+@dataclass(frozen=True)
+class Matrix:
+    rows: int
+    numbers: list[np.ndarray] = field(default_factory=list)  # float32 columns, NaN where missing
+    codes: list[np.ndarray] = field(default_factory=list)  # int32 columns; 0 is a rare or unseen level
+    levels: list[int] = field(default_factory=list)  # how many codes each of those columns has
+    sparse: list[Any] = field(default_factory=list)  # CSR blocks, one per source column
+
+    @classmethod
+    def join(cls, rows: int, pieces: Sequence["Matrix"]) -> "Matrix":
+        sorts = ("numbers", "codes", "levels", "sparse")
+        return cls(rows, *([item for piece in pieces for item in getattr(piece, sort)] for sort in sorts))
+
+    @classmethod
+    def of(cls, values: Any) -> "Matrix":
+        """From a 2-D array or sparse matrix of numbers."""
+        if hasattr(values, "tocsr"):
+            from scipy import sparse
+
+            return cls(values.shape[0], sparse=[sparse.csr_matrix(values, dtype=np.float32)])
+        columns = np.ascontiguousarray(np.asarray(values, np.float32).reshape(len(values), -1).T)
+        return cls(len(values), numbers=list(columns))
+
+    def take(self, rows: np.ndarray | None) -> "Matrix":
+        if rows is None:
+            return self
+        numbers, codes, blocks = (
+            [item[rows] for item in sort] for sort in (self.numbers, self.codes, self.sparse)
+        )
+        return Matrix(len(rows), numbers, codes, self.levels, blocks)
+
+    @property
+    def width(self) -> int:
+        return len(self.numbers) + len(self.codes) + sum(block.shape[1] for block in self.sparse)
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * self.rows * (len(self.numbers) + len(self.codes)) + 8 * sum(
+            block.nnz for block in self.sparse
+        )
+
+    @property
+    def code_places(self) -> list[int]:
+        """Where the codes are among the columns of `table`."""
+        return list(range(len(self.numbers), len(self.numbers) + len(self.codes)))
+
+    def table(self, dense: bool = False) -> Any:
+        """Numbers, codes, then the sparse blocks: CSR if there are any, else a column-major array."""
+        columns = [*self.numbers, *self.codes]
+        if self.sparse and not dense:
+            from scipy import sparse
+
+            head = [sparse.csr_matrix(Matrix(self.rows, columns).table())] if columns else []
+            return sparse.hstack([*head, *self.sparse], format="csr", dtype=np.float32)
+        limits.check_memory("This model takes a dense table, which", self.rows, self.width)
+        table = np.empty((self.rows, self.width), np.float32, order="F")
+        for place, column in enumerate(columns):
+            table[:, place] = column
+        place = len(columns)
+        for block in self.sparse:
+            table[:, place : place + block.shape[1]] = block.toarray()
+            place += block.shape[1]
+        return table
+
+
+def as_float32(values: np.ndarray) -> np.ndarray:
+    return np.clip(values, -LARGEST, LARGEST).astype(np.float32, copy=False)
+
+
+def one_hot(codes: np.ndarray, width: int) -> Any:
+    from scipy import sparse
+
+    rows = len(codes)
+    return sparse.csr_matrix(
+        (np.ones(rows, np.float32), codes, np.arange(rows + 1, dtype=np.int32)), (rows, width)
+    )
+
+
+def quantile_edges(values: np.ndarray, bins: int) -> np.ndarray:
+    """Upper edges of about equal bins, or each value its own where there are no more than `bins`."""
+    present = np.sort(values[~np.isnan(values)])
+    distinct = present[np.flatnonzero(np.diff(present))]
+    return distinct if len(distinct) < bins else np.unique(present[np.arange(1, bins) * len(present) // bins])
+
+
+def binned(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Codes from 1, with 0 for a missing value: `len(edges) + 2` in all."""
+    return np.where(np.isnan(values), 0, np.searchsorted(edges, values) + 1).astype(np.int32)
+
+
+def fit_scaling(matrix: Matrix, standardize: bool = True) -> State:
+    """For models that need finite numbers on one scale. See `scaled`."""
+    centres, spreads, gaps = [], [], []
+    for column in matrix.numbers:
+        present = column[~np.isnan(column)]
+        centres.append(present.mean(dtype=np.float64) if len(present) else 0.0)
+        spreads.append((present.std(dtype=np.float64) if len(present) else 0.0) or np.inf)
+        gaps.append(len(present) < len(column))
+    return {
+        "centres": np.array(centres),
+        "spreads": np.array(spreads),
+        "gaps": gaps,
+        "standardize": standardize,
+    }
+
+
+def scaled(matrix: Matrix, state: State) -> Matrix:
+    """Missing numbers become the mean, beside a 0/1 column that marks them."""
+    numbers = []
+    for column, centre, spread, gaps in zip(
+        matrix.numbers, state["centres"], state["spreads"], state["gaps"]
+    ):
+        missing = np.isnan(column)
+        values = np.where(missing, np.float32(centre), column)
+        if state["standardize"]:  # clipped, so that one wild value can't decide a prediction
+            values = np.clip((values - np.float32(centre)) / np.float32(spread), -10, 10)
+        numbers += [values, missing.astype(np.float32)] if gaps else [values]
+    blocks = [block.copy() if np.isnan(block.data).any() else block for block in matrix.sparse]
+    for block in blocks:
+        block.data[np.isnan(block.data)] = 0
+    return Matrix(matrix.rows, numbers, matrix.codes, matrix.levels, blocks)
+
+
+def without_codes(matrix: Matrix, most: int | None = None) -> Matrix:
+    """Codes as one-hot blocks. Frequent levels have the low codes, so `most` keeps those."""
+    blocks = [
+        one_hot(np.where(codes < (most or levels), codes, 0), min(levels, most or levels))
+        for codes, levels in zip(matrix.codes, matrix.levels)
+    ]
+    return Matrix(matrix.rows, matrix.numbers, sparse=[*blocks, *matrix.sparse])

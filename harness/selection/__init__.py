@@ -1,0 +1,1 @@
+"""Judging and curating, on arrays alone."""

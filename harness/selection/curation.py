@@ -1,0 +1,114 @@
+"""Choosing a stack from a whole pool, and scoring a selection without flattering it."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from harness.core.limits import MOST
+from harness.core.records import Assessment
+from harness.selection.ensemble import Ensemble, project, regularized
+from harness.selection.judge import NOVELTY, has_signal, novelty, objection, raised
+from harness.selection.newton import Design
+from harness.selection.problem import Column, Problem
+from harness.selection.scoring import Score
+
+NEGLIGIBLE = 1.0  # a change in the fit of this chi-square is no larger than its own noise
+
+
+def curate(
+    problem: Problem,
+    pool: Sequence[Column],
+    max_members: int | None = None,
+    non_negative: bool = False,
+    tries: int = 1,
+) -> Ensemble:
+    """Fits the whole pool, then drops members one by one while the rest reproduce that fit.
+
+    The result is empty unless some candidate beats a constant by more than the luck of `tries` would.
+    """
+    columns = sorted((column for column in pool if column.spread > 0), key=lambda column: column.name)
+    if not any(has_signal(problem, column, max(tries, len(columns))) for column in columns):
+        return Ensemble(problem, non_negative=non_negative)
+    most = min(max_members or len(columns), MOST["members"])
+    whole = Ensemble(problem, columns, non_negative=non_negative)
+    if non_negative:
+        return _drop_smallest(whole, most)
+    members = [columns[place] for place in _reproducing(whole, most)]
+    return whole.rearranged(members, [column for column in columns if column not in members], whole.penalty)
+
+
+def _reproducing(whole: Ensemble, most: int) -> list[int]:
+    """The places of the members that are left, largest weight first."""
+    first, fit = whole.design.intercepts, whole.fitted.point
+    gram = whole.fitted.hessian[whole.problem.folds].sum(axis=0)
+    kept, lost = np.arange(len(fit)), 0.0
+    allowed = NEGLIGIBLE * _dispersion(whole)
+    while True:
+        weights = project(fit, gram, kept)[first:]
+        costs = weights**2 / np.linalg.inv(regularized(gram[np.ix_(kept, kept)])).diagonal()[first:]
+        if len(costs) == 1 or (len(costs) <= most and lost + costs.min() > allowed):
+            return (kept[first:][np.argsort(-weights, kind="stable")] - first).tolist()
+        lost += costs.min()
+        kept = np.delete(kept, first + costs.argmin())
+
+
+def _dispersion(ensemble: Ensemble) -> float:
+    """What turns a change in loss into a chi-square: 1 for classes, the error variance for amounts."""
+    problem = ensemble.problem
+    if problem.task.kind != "regression":
+        return 1.0
+    eta = ensemble.design.predict([ensemble.fitted.point] * len(problem.folds))
+    slope = problem.family.slope(eta, problem.response)[0] * (1 if problem.weight is None else problem.weight)
+    squares = sum(float(np.square(slope[problem.spans[fold]]).sum()) for fold in problem.folds)
+    return squares / ensemble.fitted.hessian[problem.folds, 0, 0].sum()
+
+
+def _drop_smallest(ensemble: Ensemble, most: int) -> Ensemble:
+    """Projection can't promise signs, so non-negative stacks are refitted after each drop."""
+    while True:
+        weights = ensemble.coefficients[ensemble.design.intercepts :]
+        order = [place for place in np.argsort(-weights, kind="stable") if weights[place] > 1e-9]
+        if len(order) == len(weights) <= most:
+            return ensemble
+        kept = order if len(order) < len(weights) else order[:-1]
+        ensemble = ensemble.rearranged([ensemble.members[place] for place in kept], (), ensemble.penalty)
+
+
+def vet_in_turn(stack: Ensemble, arrivals: Sequence[tuple[Column, int]], margin: float) -> Ensemble:
+    """The stack that `judge` would build from (candidate, tries) in this order, without its figures."""
+    for column, tries in arrivals:
+        if column.spread == 0 or column in stack.members:
+            continue
+        after = stack.with_member(column)
+        # The score test is the cheapest bar, and turns most candidates away.
+        if stack.members and margin > 0 and abs(novelty(stack, after)) <= raised(NOVELTY, tries):
+            continue
+        if objection(stack, after, margin, tries) is None:
+            stack = after.retuned()
+    return stack
+
+
+def without(stack: Ensemble, member: Column, penalty: float | None) -> Ensemble:
+    others = [other for other in stack.members if other is not member]
+    return stack.rearranged(others, stack.advisers if others else (), penalty)
+
+
+def assess(stack: Ensemble, select: Callable[[Problem], Ensemble]) -> Assessment:
+    """Each member's contribution, and the score of repeating `select` without each fold in turn."""
+    problem = stack.problem
+    contributions = {
+        member.name: stack.score.gain_over(without(stack, member, stack.penalty).score, problem.metric)
+        for member in stack.members
+    }
+    measured = []
+    for fold, uses in zip(problem.scored, problem.trains_on):
+        if uses.sum() < 2:
+            continue
+        chosen = select(problem.within(np.flatnonzero(uses).tolist()))
+        unseen = Design(problem.within([fold]), chosen.members).predict([chosen.coefficients])
+        score = problem.score_link(unseen, [fold])
+        measured.append((score.mean, score.noise[0]))
+    if not measured:
+        return Assessment(None, None, contributions)
+    adjusted = Score.of(measured)
+    return Assessment(adjusted.mean, adjusted.se, contributions)

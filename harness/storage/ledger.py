@@ -1,0 +1,261 @@
+"""The record: writing attempts and stack versions to MLflow, so that a crash at any point loses no verdict."""
+
+import re
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from harness.core.errors import HarnessError, UserError
+from harness.core.records import Attempt, Stack
+from harness.storage import display
+from harness.storage.cache import Cache
+from harness.storage.config import FORMAT, Config
+from harness.storage.history import History, record_tags
+from harness.storage.stores import NEXT, OURS, LocalStore, ServerStore, Store
+
+Metrics = Mapping[str, float | Sequence[float] | None]
+
+
+def this_process() -> str:
+    import psutil
+
+    return _owner(psutil.Process())
+
+
+def _owner(process: Any) -> str:
+    import psutil
+
+    # The start time tells a process from a later one with its number; counted from boot, it ignores the clock.
+    return f"{socket.gethostname()}:{process.pid}:{process.create_time() - psutil.boot_time():.0f}"
+
+
+def is_dead(owner: str) -> bool:
+    """Only a process on this machine can be known to have died."""
+    import psutil
+
+    host, pid, started = owner.rsplit(":", 2)
+    if host != socket.gethostname():
+        return False
+    try:
+        process = psutil.Process(int(pid))
+        return (
+            process.status() == psutil.STATUS_ZOMBIE
+            or abs(int(_owner(process).rsplit(":", 1)[1]) - int(started)) > 2
+        )
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Ledger:
+    def __init__(self, root: Path, config: Config) -> None:
+        self.root, uri = root, config.tracking_uri
+        self.store: Store = (
+            ServerStore(uri, config.experiment, Cache(root)) if uri else LocalStore(root, config.experiment)
+        )
+        self._unfinished: set[str] = set()
+
+    def history(self) -> History:
+        return History.of(self.store.entries())
+
+    def link(self, run_id: str | None = None, page: str | None = None) -> str:
+        """Without the workflow type the UI opens its GenAI view."""
+        runs = f"{page or self.store.page}/#/experiments/{self.store.experiment_id}/runs"
+        return (
+            f"{runs}/{run_id}?workflowType=machine_learning"
+            if run_id
+            else f"{runs}?workflowType=machine_learning"
+        )
+
+    def artifact(self, run_id: str, name: str) -> Path:
+        path = self.store.fetch(run_id, name)
+        if path is None:
+            raise HarnessError(
+                f"Run {run_id} has lost its {name}. Restore mlruns/ from a backup, or start a new stack with "
+                "`harness init --new`."
+            )
+        return path
+
+    def open(self, identity: dict[str, Any], rows: Path) -> None:
+        """Makes the experiment and its workspace run if there are none, and tidies up after dead processes."""
+        from filelock import FileLock
+
+        with self.store.client() as client:
+            experiment = client.get_experiment_by_name(self.store.experiment)
+            if experiment and experiment.lifecycle_stage != "active":
+                raise UserError(
+                    f"The MLflow experiment {experiment.name!r} has been deleted. Restore it with `mlflow experiments "
+                    f"restore -x {experiment.experiment_id}`, or start a new stack with `harness init --new`."
+                )
+            if self.history().identity is None:
+                with FileLock(self.root / ".harness" / "experiment.lock"):
+                    self._found(client, identity, rows)
+        self._close_abandoned()
+
+    def _found(self, client: Any, identity: dict[str, Any], rows: Path) -> None:
+        """Names are unique, so one teammate makes the experiment; the others wait for its workspace run."""
+        from mlflow.exceptions import MlflowException
+
+        tags = {f"{OURS}format": str(FORMAT)} | display.experiment_tags(identity)
+        try:
+            client.create_experiment(self.store.experiment, self.store.artifact_location(), tags)
+        except MlflowException:
+            if client.get_experiment_by_name(self.store.experiment) is None:
+                raise
+            for _ in range(40 if isinstance(self.store, ServerStore) else 1):
+                if self.history().identity:
+                    return
+                time.sleep(0.25)
+        self.store.experiment_id = client.get_experiment_by_name(self.store.experiment).experiment_id
+        run_id = self.start("stack history", "workspace", identity | {"format": FORMAT})
+        self.store.put(run_id, "rows.parquet", rows.read_bytes())
+        self.finish(run_id, identity["settings"], tags={f"{OURS}ready": "yes"} | display.workspace_tags())
+
+    def _close_abandoned(self) -> None:
+        history = self.history()
+        stacks = {stack.run_id: stack for stack in history.stacks[1:]}
+        for run_id, entry in history.entries.items():
+            if entry.status == "RUNNING" and not entry.deleted and is_dead(entry.tags["owner"]):
+                with suppress(HarnessError):  # another process may be tidying the same run
+                    if run_id in history.attempts:
+                        self.record(history.attempts[run_id])
+                    elif run_id in stacks:
+                        self._finish_stack(stacks[run_id], history.stacks[0].run_id)
+                    else:
+                        self.finish(run_id, status="KILLED")
+
+    def start(
+        self,
+        name: str,
+        kind: str,
+        record: dict[str, Any] | None = None,
+        parent: str | None = None,
+        since: float | None = None,
+    ) -> str:
+        ours = {"kind": kind, "owner": this_process()} | (record_tags(record) if record else {})
+        tags = {OURS + key: value for key, value in ours.items()} | {"kind": kind}
+        tags |= {"mlflow.parentRunId": parent} if parent else {}
+        with self.store.client() as client:
+            run_id = client.create_run(
+                self.store.experiment_id, since and int(since * 1000), tags, name[:240]
+            ).info.run_id
+        self._unfinished.add(run_id)
+        return str(run_id)
+
+    def log(
+        self,
+        run_id: str,
+        params: Mapping[str, Any] | None = None,
+        metrics: Metrics | None = None,
+        tags: Mapping[str, str] | None = None,
+        step: int = 0,
+    ) -> None:
+        """One transaction. A list of values is one metric over steps."""
+        with self.store.client() as client:
+            from mlflow.entities import Metric, Param, RunTag
+
+            now = int(time.time() * 1000)
+            series = {_key(name): values for name, values in (metrics or {}).items() if values is not None}
+            client.log_batch(
+                run_id,
+                [
+                    Metric(name, value, now, step + offset)
+                    for name, values in series.items()
+                    for offset, value in enumerate(values if isinstance(values, Sequence) else [values])
+                ],
+                [
+                    Param(name, value)
+                    for name, value in {
+                        _key(name): str(value)[:6000] for name, value in (params or {}).items()
+                    }.items()
+                ],
+                [RunTag(name, value[:8000]) for name, value in (tags or {}).items()],
+                synchronous=True,
+            )
+
+    def finish(
+        self,
+        run_id: str,
+        params: Mapping[str, Any] | None = None,
+        metrics: Metrics | None = None,
+        tags: Mapping[str, str] | None = None,
+        status: str = "FINISHED",
+    ) -> None:
+        if params or metrics or tags:
+            self.log(run_id, params, metrics, tags)
+        with self.store.client() as client:
+            client.set_terminated(run_id, status)
+        self._unfinished.discard(run_id)
+
+    def record(self, attempt: Attempt, params: Mapping[str, Any] | None = None) -> None:
+        if attempt.verdict:
+            self.store.put(attempt.run_id, "verdict.svg", display.picture(attempt).encode())
+        tags = {
+            OURS + key: value for key, value in record_tags(asdict(attempt)).items()
+        } | display.attempt_tags(attempt)
+        self.finish(
+            attempt.run_id,
+            params,
+            display.attempt_metrics(attempt),
+            tags,
+            "FINISHED" if attempt.verdict else "FAILED",
+        )
+
+    def commit(self, stack: Stack) -> Stack | None:
+        """The committed version, or None if another was committed on the same parent first.
+
+        A parameter can be written only once, so naming the new run in its parent is the one atomic step.
+        """
+        run_id = self.start(f"stack v{stack.version}", "stack")
+        stack = replace(stack, run_id=run_id)
+        self.log(run_id, tags={OURS + key: value for key, value in record_tags(asdict(stack)).items()})
+        self._unfinished.discard(run_id)  # from here on it may be the stack, and must not be marked as killed
+        try:
+            self._revived(stack.parent, lambda: self.log(stack.parent, {NEXT: run_id}))
+        except HarnessError:
+            winner = self.history().entries[stack.parent].next_stack
+            if winner is None:
+                raise
+            if winner != run_id:
+                self.finish(run_id, status="KILLED")
+                with self.store.client() as client:
+                    client.delete_run(run_id)
+                return None
+        self._finish_stack(stack, self.history().stacks[0].run_id)
+        return stack
+
+    def _revived(self, run_id: str, write: Any) -> None:
+        """A run that was deleted in the UI refuses writes, so one that the stack needs is restored."""
+        try:
+            write()
+        except HarnessError:
+            if not self.history().entries[run_id].deleted:
+                raise
+            with self.store.client() as client:
+                client.restore_run(run_id)
+            write()
+
+    def _finish_stack(self, stack: Stack, root: str) -> None:
+        self._revived(
+            root,
+            lambda: self.log(
+                root, metrics={"stack_score": stack.score, "members": len(stack.members)}, step=stack.version
+            ),
+        )
+        self.finish(stack.run_id, *display.stack_fields(stack))
+
+    def close(self) -> None:
+        """Ends the runs that an interruption left open."""
+        with suppress(HarnessError, OSError):
+            committed = self.history().attempts if self._unfinished else {}
+            for run_id in list(self._unfinished):
+                self.record(committed[run_id]) if run_id in committed else self.finish(
+                    run_id, status="KILLED"
+                )
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[^\w\-. ]", "_", name)[:240]

@@ -1,0 +1,1 @@
+"""Tables in and out: one path for training, test, evaluation and predictions files."""

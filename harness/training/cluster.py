@@ -1,0 +1,33 @@
+"""What runs inside a Dask worker."""
+
+import multiprocessing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from distributed import WorkerPlugin, get_worker
+
+from harness.core.files import write_whole
+from harness.training.jobs import Job, run_job
+from harness.training.workers import shared_pool
+
+
+class SharedTable(WorkerPlugin):
+    """As a plugin, the table reaches each worker once, and also those that join or restart later."""
+
+    def __init__(self, name: str, content: bytes) -> None:
+        self.name, self.content = name, content
+
+    def setup(self, worker: Any) -> None:
+        write_whole(Path(worker.local_directory, self.name), self.content)
+        self.content = b""
+
+    def teardown(self, worker: Any) -> None:
+        Path(worker.local_directory, self.name).unlink(missing_ok=True)
+
+
+def run_on_worker(table: str, job: Job, time_limit: float | None) -> Any:
+    worker = get_worker()
+    multiprocessing.current_process().daemon = False  # a daemon may have no children; ours die with it anyway
+    fit = partial(run_job, Path(worker.local_directory, table), job)
+    return shared_pool(worker.state.nthreads).submit([fit], 0, time_limit, share_cores=False)[0].result()

@@ -1,0 +1,32 @@
+"""The rows that training may see. A sealed holdout is never among them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import joblib
+import pandas as pd
+
+from harness.core.files import whole_file
+from harness.core.folds import Folds
+from harness.core.target import Target
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    frame: pd.DataFrame
+    target: Target
+    folds: Folds
+    seed: int
+    column_hashes: dict[str, str]
+    rows_hash: str  # of everything but the frame
+
+    def save(self, path: Path) -> None:
+        with whole_file(path) as scratch:
+            joblib.dump(self, scratch)
+
+
+@lru_cache(maxsize=2)
+def load_data(path: Path) -> TrainingData:
+    """Memory-mapped, so that every worker on a machine shares one copy. The name says what the file holds."""
+    return joblib.load(path, mmap_mode="r")

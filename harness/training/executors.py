@@ -1,0 +1,122 @@
+"""Where jobs run: on this machine's workers, or on a Dask cluster's."""
+
+import threading
+import uuid
+from concurrent.futures import CancelledError, Future
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness.core.errors import CandidateFailed, HarnessError, UserError
+from harness.training.jobs import Job, run_job
+from harness.training.workers import shared_pool
+
+
+class Executor:
+    """One command's jobs on local workers. Closing it ends those that are left."""
+
+    def __init__(self, cores: int | None, time_limit: float | None) -> None:
+        self.pool, self.time_limit = shared_pool(cores), time_limit
+        self.cores = self.pool.cores
+        self._lock, self.interrupted = threading.RLock(), False
+        self._open: set[Future[Any]] = set()
+
+    def submit(self, table: Path, jobs: list[Job], priority: int) -> list[Future[Any]]:
+        """Jobs with a lower `priority` go first."""
+        with self._lock:
+            if self.interrupted:
+                raise CancelledError
+            futures = self._submit(table, jobs, priority)
+            self._open.update(futures)
+        for future in futures:
+            future.add_done_callback(self._open.discard)
+        return futures
+
+    def _submit(self, table: Path, jobs: list[Job], priority: int) -> list[Future[Any]]:
+        return self.pool.submit([partial(run_job, table, job) for job in jobs], priority, self.time_limit)
+
+    def abort(self, futures: list[Future[Any]]) -> None:
+        self.pool.abort(futures)
+
+    def interrupt(self) -> None:
+        """Ends every job, and takes no more until `resume`. Those who wait for one get a CancelledError."""
+        with self._lock:
+            self.interrupted = True
+            self.abort(list(self._open))
+
+    def resume(self) -> None:
+        with self._lock:
+            self.interrupted = False
+
+    def close(self) -> None:
+        self.interrupt()
+
+
+class DaskExecutor(Executor):
+    """Each Dask worker hands its jobs to a local pool, so crashes and time limits work as they do here."""
+
+    def __init__(self, scheduler: Any, time_limit: float | None) -> None:
+        super().__init__(None, time_limit)
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise UserError(
+                'Dask is an extra. In the harness checkout, run: pip install ".[dask]"'
+            ) from error
+        self._owns_client = isinstance(scheduler, str)
+        try:
+            self.client = (
+                Client(scheduler, timeout=10, set_as_default=False) if self._owns_client else scheduler
+            )
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"No Dask scheduler answers at {scheduler}. Start it, or leave --scheduler out."
+            ) from error
+        self.cores = max(sum(self.client.nthreads().values()), 1)
+        self._tables: dict[Path, str] = {}
+        self._remote: dict[Future[Any], Any] = {}
+
+    def _submit(self, table: Path, jobs: list[Job], priority: int) -> list[Future[Any]]:
+        from harness.training.cluster import SharedTable, run_on_worker
+
+        if table not in self._tables:
+            self._tables[table] = name = f"harness-{uuid.uuid4().hex}"
+            self.client.register_plugin(SharedTable(name, table.read_bytes()), name=name)
+        options = {"priority": -priority, "pure": False}
+        return [
+            self._bridge(
+                self.client.submit(run_on_worker, self._tables[table], job, self.time_limit, **options)
+            )
+            for job in jobs
+        ]
+
+    def _bridge(self, remote: Any) -> Future[Any]:
+        local: Future[Any] = Future()
+        self._remote[local] = remote
+
+        def finish(remote: Any) -> None:
+            try:
+                result, failure = remote.result(), None
+            except BaseException as error:
+                result, failure = (
+                    None,
+                    error if isinstance(error, HarnessError) else CandidateFailed(f"Dask: {error!r}"),
+                )
+            del self._remote[local]
+            if local.set_running_or_notify_cancel():
+                local.set_exception(failure) if failure else local.set_result(result)
+
+        remote.add_done_callback(finish)
+        return local
+
+    def abort(self, futures: list[Future[Any]]) -> None:
+        self.client.cancel(
+            [remote for future in futures if future.cancel() and (remote := self._remote.get(future))]
+        )
+
+    def close(self) -> None:
+        super().close()
+        while self._tables:
+            self.client.unregister_worker_plugin(self._tables.popitem()[1])
+        if self._owns_client:
+            self.client.close()

@@ -1,0 +1,62 @@
+"""A user's own function of the table."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from harness.core.errors import UserError, examples
+from harness.tables.cells import Spelling, conform, kind_of, plain
+from harness.tables.reading import read_table
+
+Function = Callable[[pd.DataFrame], pd.DataFrame]
+
+
+def apply_function(
+    function: Function, frame: pd.DataFrame, kinds: Mapping[str, str] | None = None
+) -> pd.DataFrame:
+    """Its result, typed. `kinds` are those that it gave in training."""
+    made = function(plain(frame))
+    if not isinstance(made, pd.DataFrame) or not made.index.equals(pd.RangeIndex(len(frame))):
+        raise UserError("A features function must return a DataFrame with the same rows, in the same order.")
+    made = read_table(made)
+    return conform(made, kinds or {name: kind_of(made[name], Spelling()) for name in made}, Spelling())
+
+
+def require_row_by_row(
+    function: Function, frame: pd.DataFrame, whole: pd.DataFrame, kinds: Mapping[str, str]
+) -> None:
+    """Refuses a function whose value for a row depends on the other rows: new rows would get other features."""
+    rng = np.random.default_rng(0)
+    gaps = frame.isna()
+    with_gaps = np.unique(
+        gaps.loc[:, gaps.any()].idxmax().to_numpy(int)
+    )  # filling by the mean shows only there
+    samples = [
+        np.append(rng.permutation(len(frame))[: min(len(frame) // 3, 200)], with_gaps),
+        rng.integers(len(frame), size=1),
+    ]
+    for rows in samples:
+        try:
+            alone, expected = (
+                plain(apply_function(function, frame.take(rows), kinds)),
+                plain(whole.take(rows)),
+            )
+            differing = [name for name in whole if not _same(alone[name], expected[name])]
+            how = f"gives other values of {examples(differing)}" if differing else ""
+        except Exception as error:
+            how = f"fails ({error})"
+        if how:
+            raise UserError(
+                f"The features function depends on the other rows: on {len(rows)} row(s) alone it {how}. Whatever "
+                "is learnt from the table, as by pd.qcut, a mean or a rank, belongs in a fitted transformer in "
+                "`encoders`, such as encoders.Bins() or any of scikit-learn's."
+            )
+
+
+def _same(left: pd.Series, right: pd.Series) -> bool:
+    return (
+        bool(np.allclose(left, right, rtol=1e-9, atol=0, equal_nan=True))
+        if left.dtype.kind == "f"
+        else left.equals(right)
+    )

@@ -1,0 +1,1 @@
+"""What each command does, from the workspace folder to its result."""

@@ -1,0 +1,177 @@
+"""Blends and neutralizations: candidates made from other candidates' predictions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from harness.candidate import Blend, Neutralized
+from harness.core.errors import NotApplicable, UserError
+from harness.core.files import hash_of
+from harness.core.folds import Folds
+from harness.core.predictions import Predictions
+from harness.core.records import Attempt, figure, plus_minus
+from harness.core.target import per_exposure, times_exposure
+from harness.encoders.base import matching
+from harness.encoders.pipeline import fit_encoders
+from harness.parts.matrix import fit_scaling
+from harness.parts.part import Context, State
+from harness.selection.scoring import Score, Scorer
+from harness.tables.cells import typed_kinds
+from harness.training.crossval import CrossValidation
+from harness.training.predictor import clip_to_range, linear_basis
+from harness.workflows.candidates import Named
+from harness.workflows.session import Session
+from harness.workflows.source import source_or_summary
+from harness.workflows.submissions import Submission, retraining
+
+STRENGTHS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
+MOST_ENVIRONMENT_FOLDS = 6
+Resolve = Callable[[str], Attempt]
+
+
+def blend(session: Session, named: Named, resolve: Resolve) -> Submission:
+    assert isinstance(named.recipe, Blend)
+    return _combination(
+        session, named, [(resolve(name), float(weight)) for name, weight in named.recipe.weights.items()]
+    )
+
+
+def _combination(
+    session: Session,
+    named: Named,
+    parts: list[tuple[Attempt, float]],
+    projection: State | None = None,
+    notes: tuple[str, ...] = (),
+) -> Submission:
+    target = session.data.target
+    if held := [part.candidate for part, _ in parts if part.held_back]:
+        raise UserError(f"{named.name} rests on {held[0]}, which is held back. Settle that one first.")
+    rates = np.sum([weight * _rates(session, session.predictions(part)) for part, weight in parts], axis=0)
+    if projection:
+        rates -= _linear_part(session, projection)
+    rates, touched = clip_to_range(rates, target.task)
+    oof = times_exposure(rates, target.exposure).astype(target.task.dtype)
+    attempt = Attempt(
+        named.name,
+        hash_of([(part.key, weight) for part, weight in parts], oof),
+        origin=type(named.recipe).__name__.lower(),
+        family=type(named.recipe).__name__,
+        parts=[part.run_id for part, _ in parts],
+        tries=max(part.tries for part, _ in parts),
+        marks=sorted({mark for part, _ in parts for mark in part.marks}),
+        notes=[*notes, f"Clipping into the valid range touched {touched:,} row(s)."],
+    )
+    recipe = {"weights": [weight for _, weight in parts], "projection": projection}
+    params = {f"weight.{part.candidate}": weight for part, weight in parts}
+    predictions = Predictions(oof, all(part.calibrated for part, _ in parts))
+    return Submission(attempt, recipe, predictions, params, {"candidate.py": source_or_summary(named)})
+
+
+def _rates(session: Session, predictions: Predictions) -> np.ndarray:
+    return per_exposure(predictions.oof.astype(np.float64), session.data.target.exposure)
+
+
+def _linear_part(session: Session, projection: State) -> np.ndarray:
+    basis = linear_basis(projection, session.data.frame[list(projection["kinds"])])
+    return basis @ projection["weights"] + projection["offset"]
+
+
+def _projection(session: Session, columns: Any, rates: np.ndarray) -> State:
+    """The least-squares fit of the predictions on the columns, centred so that removing it keeps the mean."""
+    from sklearn.linear_model import Ridge
+
+    frame = session.data.frame[matching(session.data.frame, columns)]
+    states, matrix = fit_encoders((), frame, session.data.target, Context(), max(len(frame) // 1000, 2))
+    projection = {"kinds": typed_kinds(frame), "states": states, "scaling": fit_scaling(matrix)}
+    known = np.flatnonzero(~np.isnan(rates[:, 0]))
+    fit = Ridge(alpha=1e-3, tol=1e-8).fit(
+        linear_basis(projection, frame)[known].astype(np.float64), rates[known]
+    )
+    return projection | {
+        "weights": np.atleast_2d(fit.coef_).T,
+        "offset": fit.intercept_ - rates[known].mean(axis=0),
+    }
+
+
+def neutralized(session: Session, named: Named, resolve: Resolve) -> Submission:
+    recipe = named.recipe
+    assert isinstance(recipe, Neutralized)
+    if recipe.strength is None and len(session.rows.identity["environments"]) < 2:
+        raise NotApplicable(
+            "Neutralization chooses its strength on held-out environments. Init with --environment, or give strength=."
+        )
+    base, linear = resolve(recipe.base), resolve(recipe.subtract) if recipe.subtract else None
+    strength, note = (
+        (recipe.strength, f"Strength {recipe.strength:g}, as given.")
+        if recipe.strength is not None
+        else _choose(session, recipe, base, linear)
+    )
+    if linear:
+        return _combination(session, named, [(base, 1.0), (linear, -strength)], notes=(note,))
+    projection = _projection(session, recipe.columns, _rates(session, session.predictions(base)))
+    scaled = {name: strength * projection[name] for name in ("weights", "offset")}
+    return _combination(session, named, [(base, 1.0)], projection | scaled, (note,))
+
+
+def _environment_folds(session: Session) -> Folds:
+    if session.config.leave_environment_out or session.config.time:
+        return session.data.folds
+    codes = np.unique(np.asarray(session.data.target.environment), return_inverse=True)[1]
+    return Folds((codes * min(MOST_ENVIRONMENT_FOLDS, codes.max() + 1) // (codes.max() + 1)).astype(np.int16))
+
+
+def _on_unseen(session: Session, attempt: Attempt, folds: Folds) -> np.ndarray:
+    """Each environment's predictions by models that never saw it. Random folds' OOF predictions aren't that."""
+    if folds is session.data.folds:
+        return _rates(session, session.predictions(attempt))
+    if attempt.parts:
+        history, recipe = session.ledger.history(), session.recipe(attempt.run_id)
+        parts = [
+            weight * _on_unseen(session, history.attempts[run_id], folds)
+            for run_id, weight in zip(attempt.parts, recipe["weights"])
+        ]
+        return np.sum(parts, axis=0) - (
+            _linear_part(session, recipe["projection"]) if recipe["projection"] else 0
+        )
+    training = retraining(session, attempt)
+    data = replace(session.data, folds=folds, rows_hash=hash_of(session.data.rows_hash, folds.of_row))
+    name = f"table-{hash_of(session.table.name, folds.of_row)}"
+    if not (path := session.cache.path(name, name)).exists():
+        data.save(path)
+    again = CrossValidation(training.candidate, data, path, session.executor, session.cache, training.columns)
+    return _rates(session, again.predictions())
+
+
+def _choose(
+    session: Session, recipe: Neutralized, base: Attempt, linear: Attempt | None
+) -> tuple[float, str]:
+    folds, target, metric = _environment_folds(session), session.data.target, session.metric
+    rates = _on_unseen(session, base, folds)
+    removed = (
+        _on_unseen(session, linear, folds)
+        if linear
+        else _linear_part(session, _projection(session, recipe.columns, rates))
+    )
+    held = [(rows, Scorer(target.take(rows), metric)) for _, rows in folds.split()]
+
+    def score(changed: np.ndarray) -> Score:
+        predicted = times_exposure(clip_to_range(changed, target.task)[0], target.exposure)
+        return Score.of([scorer(predicted[rows]) for rows, scorer in held])
+
+    def best(change: np.ndarray) -> tuple[float, Score]:
+        return max(
+            ((strength, score(rates - strength * change)) for strength in STRENGTHS),
+            key=lambda pair: metric.sign * pair[1].mean,
+        )
+
+    plain, (strength, found) = score(rates), best(removed)
+    # Subtracting a model also lowers the mean prediction, which plain scaling would do as well.
+    rival = max([plain, best(rates)[1]] if linear else [plain], key=lambda one: metric.sign * one.mean)
+    gain, error = found.gain_over(rival, metric)
+    against = "plain scaling" if rival is not plain else "none"
+    figures = f"on held-out environments, strength {strength:g} gains {plus_minus(gain, error)} over {against} ({metric.name} {figure(rival.mean)})."
+    if gain <= 2 * error:
+        return 0.0, f"Neutralization doesn't help here, so its strength is 0: {figures}"
+    return strength, f"Neutralization helps: {figures}"

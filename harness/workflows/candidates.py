@@ -1,0 +1,75 @@
+"""Finding and loading candidate files."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.candidate import Candidate, Recipe
+from harness.core.errors import UserError, unknown
+from harness.parts.usercode import run_file
+from harness.tables.reading import existing
+
+
+@dataclass(frozen=True)
+class Named:
+    name: str
+    recipe: Recipe
+    source: str | None = None  # None for one that was made in Python
+    tries: int = 1
+    inside: tuple[str, ...] = ()  # the blends that asked for it
+
+
+def candidate_files(root: Path) -> dict[str, Path]:
+    return {
+        path.stem: path
+        for path in sorted((root / "candidates").glob("*.py"))
+        if not path.name.startswith(("_", "."))
+    }
+
+
+def load_file(root: Path, path: Path) -> Named | None:
+    """None for a file that defines no `candidate`, such as a helper module."""
+    recipe = run_file(path, root).get("candidate")
+    if recipe is None:
+        return None
+    if hasattr(recipe, "fit"):
+        recipe = Candidate(recipe)
+    if not isinstance(recipe, Recipe):
+        raise UserError(
+            f"In {path.name}, `candidate` must be a Candidate, a Blend or an estimator, not {recipe!r}."
+        )
+    return Named(recipe.name or path.stem, recipe, path.read_text("utf-8", "replace"))
+
+
+def load(root: Path, what: object, name: str | None = None) -> Named:
+    """From a name in `candidates/`, the path of a .py file, a recipe or a bare estimator."""
+    if not isinstance(what, str | os.PathLike):
+        recipe = what if isinstance(what, Recipe) else Candidate(what)
+        default = recipe.model.label if isinstance(recipe, Candidate) else type(recipe).__name__
+        return Named(name or recipe.name or default.lower(), recipe)
+    files, text = candidate_files(root), os.fspath(what)
+    if text.endswith(".py"):
+        path = files[text[:-3]] if text[:-3] in files and not Path(text).exists() else existing(text)
+    elif text in files:
+        path = files[text]
+    else:
+        raise unknown("candidate", text, list(files))
+    found = load_file(root, path)
+    if found is None:
+        raise UserError(
+            f"{path.name} defines no `candidate`. Add a line such as: candidate = Candidate(model=...)"
+        )
+    return Named(name or found.name, found.recipe, found.source)
+
+
+def load_all(root: Path) -> list[Named]:
+    """The plain models first, since they are quick and strong, and blends last, since they need the others."""
+    found = [named for path in candidate_files(root).values() if (named := load_file(root, path))]
+    return sorted(
+        found,
+        key=lambda named: (
+            not isinstance(named.recipe, Candidate),
+            named.name != "lightgbm_base",
+            not named.name.endswith("_base"),
+        ),
+    )

@@ -1,0 +1,162 @@
+"""`search`: vets the portfolio, varies the families that pay, and curates, all within a budget."""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
+
+import numpy as np
+
+from harness.core.errors import CandidateFailed, UserError
+from harness.core.predictions import Predictions
+from harness.core.records import Attempt, Status
+from harness.training.jobs import seed_of
+from harness.workflows import curate, portfolio, verdicts, vet
+from harness.workflows.candidates import Named
+from harness.workflows.portfolio import Family
+from harness.workflows.session import Session
+from harness.workflows.submissions import Submission, to_train
+
+
+class Proposer:
+    """Chooses what to train next from the record alone, so a second search goes on where the first stopped."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.families = session, portfolio.families(session.data)
+        self.attempts = list(session.ledger.history().latest())
+        self.proposed = {attempt.key for attempt in self.attempts}
+        self.untried = list(self.families)
+        self.drawn = {family.name: len(self._of(family)) for family in self.families}
+        self.rng = np.random.default_rng(seed_of(session.config.seed, len(self.attempts)))
+
+    def _of(self, family: Family) -> list[Attempt]:
+        return [
+            one for one in self.attempts if one.candidate.partition("~")[0].partition("-")[0] == family.name
+        ]
+
+    def _measured(self, family: Family) -> list[float]:
+        return [one.fit_seconds for one in self._of(family) if one.fit_seconds]
+
+    def cost(self, family: Family) -> float:
+        """Core-seconds: as measured for this family, or else scaled by how the others have turned out."""
+        if own := self._measured(family):
+            return 1.2 * float(np.mean(own)) + 0.3
+        ratios = [seconds / other.cost for other in self.families for seconds in self._measured(other)]
+        return family.cost * float(np.median(ratios) if ratios else 1.0)
+
+    def _promise(self, family: Family, weights: dict[str, float]) -> float:
+        """What its members weigh in the stack and how near it is to the best, per second and per try so far."""
+        judged = [one for one in self._of(family) if one.verdict]
+        if not judged or not family.candidate.space:
+            return 0.0
+        sign = self.session.metric.sign
+        best = max(sign * one.score for one in self.attempts if one.verdict)
+        nearness = max(math.exp((sign * one.score - best) / max(one.score_se, 1e-12)) for one in judged)
+        paying = sum(max(weights.get(one.candidate, 0), 0) for one in judged) + 0.3 * nearness + 0.01
+        return paying / self.cost(family) ** 0.5 / max(self.drawn[family.name], 1)
+
+    def next(self, core_seconds: float, desperate: bool) -> tuple[Submission, float] | None:
+        """A candidate that should finish in time, with its cost. `desperate` takes the cheapest regardless."""
+        fitting = [family for family in self.untried if self.cost(family) < core_seconds]
+        for family in fitting or (sorted(self.untried, key=self.cost) if desperate else []):
+            self.untried.remove(family)
+            if submission := self._new(Named(family.name, family.candidate)):
+                self.drawn[family.name] += 1
+                return submission, self.cost(family)
+        weights = {member.name: member.weight for member in self.session.ledger.history().stack.members}
+        options = [
+            (self._promise(family, weights), family)
+            for family in self.families
+            if self.cost(family) < core_seconds
+        ]
+        promise, family = max(options, key=lambda option: option[0], default=(0.0, self.families[0]))
+        for _ in range(20 if promise > 0 else 0):
+            self.drawn[family.name] += 1
+            if submission := self._new(
+                Named(f"{family.name}~{self.drawn[family.name]}", portfolio.variation(family, self.rng))
+            ):
+                return submission, self.cost(family)
+        return None
+
+    def _new(self, named: Named) -> Submission | None:
+        submission = to_train(self.session, named)
+        if submission.attempt.key in self.proposed:
+            return None
+        self.proposed.add(submission.attempt.key)
+        return submission
+
+
+def _closing_seconds(session: Session, vetted: int) -> float:
+    """What curating, assessing and storing the members will take."""
+    cells = len(session.data.target) * session.data.target.task.outputs * vetted
+    return 0.6 + 0.012 * vetted + 1.2e-7 * cells * (1 if type(session.metric).__name__ == "BuiltIn" else 100)
+
+
+def search(
+    session: Session,
+    budget: float,
+    started: float,
+    max_members: int | None,
+    report: Callable[[Attempt], None],
+) -> Status:
+    if budget <= 0:
+        raise UserError(f"--budget is in seconds and must be above 0, not {budget:g}.")
+    trainer, proposer = vet.Trainer(session), Proposer(session)
+    running: dict[Future[Predictions], tuple[Submission, float]] = {}
+    notes = []
+
+    def time_left() -> float:
+        # With time folds, members are refitted on all rows when they join.
+        refits = (
+            sum(one.fit_seconds for one in proposer.attempts) / 6 / session.executor.cores
+            if session.data.folds.by_time
+            else 0
+        )
+        return started + budget - time.time() - _closing_seconds(session, len(proposer.attempts) + 1) - refits
+
+    def fill() -> None:
+        while len(running) <= trainer.width:
+            owed = sum(
+                cost * (1 - np.divide(*trainer.progress.get(one.attempt.key, (0, 1))))
+                for one, cost in running.values()
+            )
+            proposal = proposer.next(
+                time_left() * session.executor.cores - owed, desperate=not running and not proposer.attempts
+            )
+            if proposal is None:
+                return
+            running[trainer.start(proposal[0])] = proposal
+
+    try:
+        fill()
+        vet.preload_record(session)
+        while running and time_left() > 0:
+            for future in wait(running, time_left(), FIRST_COMPLETED).done:
+                submission, _ = running.pop(future)
+                fill()  # before judging, so that the workers never wait
+                try:
+                    submission.predictions = future.result()
+                    attempt = verdicts.conclude(session, submission)
+                except CandidateFailed as error:
+                    attempt = verdicts.fail(session, submission, error)
+                except UserError as error:
+                    attempt = replace(submission.attempt, error=str(error))
+                proposer.attempts.append(attempt)
+                report(attempt)
+            fill()
+    except KeyboardInterrupt:
+        notes.append("Stopped early. Run it again to go on.")
+    finally:
+        trainer.close()
+        session.executor.interrupt()
+        wait(running, 5)
+        session.executor.resume()
+    session.ledger.close()
+    history = session.ledger.history()
+    if not curate.pool_of(history):
+        return history.status(
+            session.metric.name, [*notes, "No candidate finished within the budget. Finished fits are kept."]
+        )
+    status = curate.curate(session, max_members, history.stack.non_negative)
+    return replace(status, notes=[*notes, *status.notes])

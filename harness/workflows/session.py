@@ -1,0 +1,250 @@
+"""One command's view of a workspace: its table, record, workers and loaded stack."""
+
+import io
+import pickle
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from harness import __version__
+from harness.candidate import Candidate
+from harness.core import limits
+from harness.core.errors import UserError
+from harness.core.files import hash_of, hash_of_file
+from harness.core.metrics import Metric
+from harness.core.predictions import Predictions
+from harness.core.records import Attempt, Member, Stack
+from harness.core.target import Target
+from harness.parts.part import State
+from harness.selection.ensemble import Ensemble
+from harness.selection.problem import Column, Problem
+from harness.storage.cache import Cache
+from harness.storage.config import read_config
+from harness.storage.history import History
+from harness.storage.ledger import Ledger
+from harness.tables.ids import id_text
+from harness.tables.reading import column_of, existing, read_chunks, read_table
+from harness.training.crossval import CrossValidation
+from harness.training.data import TrainingData, load_data
+from harness.training.executors import DaskExecutor, Executor
+from harness.workflows import dataset
+
+
+class Session:
+    def __init__(self, root: Path, scheduler: Any = None, time_limit: float | None = None) -> None:
+        self.root, self.config = root, read_config(root)
+        self.ledger, self.cache = Ledger(root, self.config), Cache(root)
+        self._scheduler, self._time_limit = scheduler, time_limit or self.config.fit_time_limit
+        self._columns: dict[str, Column] = {}
+        self._loaded: tuple[str, Ensemble] | None = None
+        self._opened = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if "executor" in vars(self):
+            self.executor.close()
+            self.cache.trim(self.config.cache_gb * 1e9)
+        self.ledger.close()
+
+    @cached_property
+    def executor(self) -> Executor:
+        if self._scheduler is not None:
+            return DaskExecutor(self._scheduler, self._time_limit)
+        return Executor(self.config.cores, self._time_limit)
+
+    @cached_property
+    def metric(self) -> Metric:
+        return dataset.metric_of(self.root, self.config)
+
+    @property
+    def _pending_rows(self) -> Path:
+        """Where `init` leaves the rows, so that it needn't wait for MLflow; the first run uploads them."""
+        return self.root / ".harness" / f"rows-{hash_of(self.config.experiment)}.parquet"
+
+    @cached_property
+    def rows(self) -> dataset.Rows:
+        history = self.ledger.history()
+        if history.identity:
+            rows = dataset.Rows.load(self.ledger.artifact(history.stacks[0].run_id, "rows.parquet"))
+        elif self._pending_rows.exists():
+            rows = dataset.Rows.load(self._pending_rows)
+        else:  # an experiment that was named in the configuration by hand
+            self.adopt(*dataset.build(read_table(self.train_file), self.config, self.metric, None))
+            return self.rows
+        dataset.require_same_settings(rows.identity, self.config)
+        return rows
+
+    @cached_property
+    def ids(self) -> pd.Series | None:
+        return id_text(self.rows.table["id"]) if self.config.id else None
+
+    @cached_property
+    def test_ids(self) -> tuple[pd.Series | None, int]:
+        """The test table's ids if it has them, and its length."""
+        name, pieces, count = self.config.id, [], 0
+        for chunk in read_chunks(self.root / (self.config.test or ""), 200_000):
+            pieces += [id_text(column_of(chunk, name))] if name else []
+            count += len(chunk)
+        return pd.concat(pieces, ignore_index=True) if name else None, count
+
+    @property
+    def train_file(self) -> Path:
+        return existing(self.root / self.config.train)
+
+    def adopt(self, data: TrainingData, rows: dataset.Rows) -> None:
+        """Keeps what has just been read, for the commands that follow."""
+        rows.save(self._pending_rows)
+        data.save(self._table_path(rows))
+
+    def _table_path(self, rows: dataset.Rows) -> Path:
+        config = self.config
+        reading = (
+            config.drop,
+            config.categorical,
+            config.missing,
+            config.decimal,
+            config.day_first,
+            config.columns,
+        )
+        tied_to = (
+            [rows.identity[name] for name in ("prints", "folds")],
+            dataset.task_from(rows.identity),
+            config.seed,
+        )
+        name = "table-" + hash_of(
+            hash_of_file(self.train_file), reading, tied_to, __version__, pd.__version__
+        )
+        return self.cache.path(name, name)
+
+    @cached_property
+    def table(self) -> Path:
+        """The typed training rows, as the file that workers map."""
+        dataset.require_same_settings(self.rows.identity, self.config, self.metric)
+        path = self._table_path(self.rows)
+        if not path.exists():
+            dataset.build(read_table(self.train_file), self.config, self.metric, self.rows)[0].save(path)
+        return path
+
+    @cached_property
+    def data(self) -> TrainingData:
+        return load_data(self.table)
+
+    @cached_property
+    def problem(self) -> Problem:
+        return Problem(self.data.target, self.data.folds, self.metric)
+
+    def open_record(self) -> None:
+        """Call before the first write."""
+        if not self._opened:
+            identity = self.rows.identity
+            self.ledger.open(identity, self._pending_rows)
+            recorded = self.ledger.history().identity or identity
+            if (recorded["prints"], recorded["folds"]) != (identity["prints"], identity["folds"]):
+                raise UserError(
+                    f"The experiment {self.config.experiment!r} is on other rows or folds. {dataset.NEW_STACK}"
+                )
+            self._opened = True
+
+    def cross_validation(self, candidate: Candidate, columns: list[str] | None = None) -> CrossValidation:
+        return CrossValidation(candidate, self.data, self.table, self.executor, self.cache, columns)
+
+    def recipe(self, run_id: str) -> State:
+        return pickle.loads(self.ledger.artifact(run_id, "recipe.pkl").read_bytes())
+
+    def predictions(self, attempt: Attempt) -> Predictions:
+        return Predictions(np.load(self.ledger.artifact(attempt.run_id, "oof.npy")), attempt.calibrated)
+
+    def save_predictions(self, run_id: str, predictions: Predictions) -> None:
+        content = io.BytesIO()
+        np.save(content, predictions.oof)
+        self.ledger.store.put(run_id, "oof.npy", content.getvalue())
+
+    def column(self, attempt: Attempt, predictions: Predictions | None = None) -> Column:
+        if attempt.key not in self._columns:
+            self._columns[attempt.key] = Column(
+                self.problem, attempt.candidate, predictions or self.predictions(attempt)
+            )
+        self._columns[attempt.key].name = attempt.candidate
+        return self._columns[attempt.key]
+
+    def release_columns(self) -> None:
+        """Frees the candidates that the loaded stack doesn't use."""
+        used = self._loaded[1].design.columns if self._loaded else ()
+        self._columns = {key: column for key, column in self._columns.items() if column in used}
+
+    def ensemble(self, stack: Stack, history: History) -> Ensemble:
+        if self._loaded is None or self._loaded[0] != stack.run_id:
+            members = [self.column(history.attempts[member.run_id]) for member in stack.members]
+            advisers = [
+                self.column(history.attempts[run_id])
+                for run_id in stack.advisers
+                if run_id in history.attempts
+            ]
+            self._loaded = (
+                stack.run_id,
+                Ensemble(self.problem, members, advisers, stack.penalty, stack.non_negative),
+            )
+        return self._loaded[1]
+
+    def commit(
+        self, ensemble: Ensemble, parent: Stack, attempts: Sequence[Attempt], change: str, **fields: Any
+    ) -> Stack | None:
+        """Makes `ensemble` the version after `parent`, unless another process got there first.
+
+        `attempts` are the records of its members and advisers.
+        """
+        limits.check("members", len(ensemble.members))
+        of_column = {self._columns.get(attempt.key): attempt for attempt in attempts}
+        weights, intercept = ensemble.plain_coefficients()
+        members = [
+            Member(of_column[column].candidate, of_column[column].run_id, weight, of_column[column].marks)
+            for column, weight in zip(ensemble.members, weights)
+        ]
+        environments = (
+            self.by_environment(self.problem.in_row_order(ensemble.eta))
+            if members and self.config.environment
+            else {}
+        )
+        stack = replace(
+            parent,
+            version=parent.version + 1,
+            parent=parent.run_id,
+            change=change,
+            members=members,
+            advisers=[of_column[column].run_id for column in ensemble.advisers],
+            intercept=intercept,
+            penalty=ensemble.penalty,
+            non_negative=ensemble.non_negative,
+            fold_scores=ensemble.score.folds.tolist(),
+            environments=environments,
+            worst_environment=self.metric.worst(environments),
+            **{"joined": None, "assessment": None} | fields,
+        )
+        committed = self.ledger.commit(stack)
+        if committed:
+            self._loaded = committed.run_id, ensemble
+        return committed
+
+    def by_environment(self, predicted: np.ndarray) -> dict[str, float]:
+        return scores_by_environment(
+            self.data.target, self.rows.identity["environments"], predicted, self.metric
+        )
+
+
+def scores_by_environment(
+    target: Target, names: list[str], predicted: np.ndarray, metric: Metric
+) -> dict[str, float]:
+    """Environments whose predicted rows all have one label can't be scored, and are left out."""
+    scores = {}
+    for code, name in enumerate(names):
+        rows = np.flatnonzero((target.environment == code) & ~np.isnan(predicted[:, 0]))
+        if len(rows) and np.ptp(target.y[rows]) > 0:
+            scores[name] = metric.measure(target.take(rows), predicted[rows])[0]
+    return scores

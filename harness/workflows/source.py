@@ -1,0 +1,166 @@
+"""Writing a recipe out as a readable candidate file."""
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.candidate import Recipe
+from harness.core.errors import UserError
+from harness.core.files import write_whole
+from harness.models import Sklearn
+from harness.parts.part import Part
+from harness.parts.usercode import is_users
+from harness.storage.ledger import Ledger
+from harness.workflows.candidates import Named
+
+_SUMMARY = "# Made in Python, from code that recipe.pkl holds:\n# "
+
+
+class NoSource(Exception):
+    """The recipe holds the user's own code or data, which only its original file has."""
+
+
+class _Renderer:
+    def __init__(self) -> None:
+        self.imports: dict[str, set[str]] = {}
+
+    def name(self, thing: Any) -> str:
+        module, name = getattr(thing, "__module__", None), getattr(thing, "__name__", "")
+        if not module or is_users(module):
+            raise NoSource
+        pieces = module.split(".")
+        for length in range(1, len(pieces) + 1):  # the shortest import that gives it
+            if getattr(sys.modules[home := ".".join(pieces[:length])], name, None) is thing:
+                grouped = pieces[0] == "harness" and length == 2
+                self.imports.setdefault("harness" if grouped else home, set()).add(
+                    pieces[1] if grouped else name
+                )
+                return f"{pieces[1]}.{name}" if grouped else name
+        raise NoSource
+
+    def arguments(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, Part):
+            return value.given
+        if dataclasses.is_dataclass(value):
+            defaults = {one.name: one.default for one in dataclasses.fields(value)}
+            return {
+                name: item
+                for name in defaults
+                if (item := getattr(value, name)) not in (defaults[name], (), {})
+            }
+        parameters = inspect.signature(type(value)).parameters
+        if hasattr(value, "get_params"):
+            given = value.get_params(deep=False)
+        elif type(value).__module__.startswith("optuna"):
+            given = {name: getattr(value, name) for name in parameters}
+        else:
+            raise NoSource
+        return {
+            name: item
+            for name, item in given.items()
+            if name not in parameters or repr(item) != repr(parameters[name].default)
+        }
+
+    def __call__(self, value: Any) -> str:
+        value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, Sklearn) and value.raw is None:
+            return self(value.estimator)
+        if isinstance(value, float) and not np.isfinite(value):
+            return f'float("{value}")'
+        if value is None or isinstance(value, bool | int | float | str):
+            return repr(value)
+        if isinstance(value, list | tuple):
+            items = ", ".join(map(self, value))
+            return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        if isinstance(value, Mapping):
+            return "{" + ", ".join(f"{self(key)}: {self(item)}" for key, item in value.items()) + "}"
+        if inspect.isclass(value) or inspect.isroutine(value) or isinstance(value, np.ufunc):
+            return self.name(value)
+        return f"{self.name(type(value))}({', '.join(f'{name}={self(item)}' for name, item in self.arguments(value).items())})"
+
+    def block(self, value: Any, indent: str) -> str:
+        """On one line where it fits, otherwise one argument a line."""
+        flat, inner = self(value), indent + "    "
+        if len(indent) + len(flat) < 90:
+            return flat
+        if isinstance(value, Mapping):
+            return (
+                "{\n"
+                + "".join(f"{inner}{self(key)}: {self(item)},\n" for key, item in value.items())
+                + indent
+                + "}"
+            )
+        if isinstance(value, Part | Recipe) and not isinstance(value, Sklearn):
+            arguments = {
+                name: list(item) if name == "encoders" else item
+                for name, item in self.arguments(value).items()
+            }
+            lines = "".join(f"{inner}{name}={self.block(item, inner)},\n" for name, item in arguments.items())
+            return f"{self.name(type(value))}(\n{lines}{indent})"
+        return flat
+
+    def import_lines(self) -> str:
+        homes = sorted(self.imports, key=lambda home: (home == "harness", home))
+        return "".join(f"from {home} import {', '.join(sorted(self.imports[home]))}\n" for home in homes)
+
+
+def _docstring(text: str) -> str:
+    return '"""' + text.replace("\\", "\\\\").replace('"', '\\"') + '"""'
+
+
+def to_source(recipe: Recipe, description: str) -> str:
+    render = _Renderer()
+    body = render.block(recipe, "")
+    return f"{_docstring(description)}\n\n{render.import_lines()}\ncandidate = {body}\n"
+
+
+def source_or_summary(named: Named) -> str:
+    """What a run keeps as its source. The recipe itself is kept too, so this is only for reading."""
+    try:
+        return named.source or to_source(named.recipe, f"{named.name}.")
+    except NoSource:
+        return _SUMMARY + repr(named.recipe).replace("\n", "\n# ") + "\n"
+
+
+def tuned_source(original: Named, tuned: Recipe, params: Mapping[str, Any], description: str) -> str | None:
+    """A fresh file where the parts are all importable; otherwise the original with the changes after it."""
+    try:
+        return to_source(tuned, description)
+    except NoSource:
+        if original.source is None:
+            return None
+    render, lines = _Renderer(), []
+    for path, value in params.items():
+        try:
+            text = render(value)
+        except NoSource:  # one of the user's own objects, which the file's space lists
+            text = f"candidate.space[{path!r}][{list(getattr(original.recipe, 'space')[path]).index(value)}]"  # noqa: B009
+        lines.append(f"    {path!r}: {text},\n")
+    changes = f"candidate = candidate.with_params({{\n{''.join(lines)}    'name': None,\n}})\n"
+    return f"{original.source.rstrip()}\n\n# {description.encode('unicode_escape').decode()}\n{render.import_lines()}{changes}"
+
+
+def write_vetted(ledger: Ledger, name: str) -> Path:
+    attempt = ledger.history().named(name)
+    stored = ledger.store.fetch(attempt.run_id, "candidate.py")
+    if stored is None or stored.read_text("utf-8").startswith(_SUMMARY):
+        raise UserError(f"{name} has no source to write: it was imported, or made from code in a notebook.")
+    return write_candidate(ledger.root, name, stored.read_text("utf-8"))
+
+
+def write_candidate(root: Path, name: str, source: str) -> Path:
+    """Into `candidates/`, beside any other file of that name."""
+    stem = (
+        "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:100].lstrip("_")
+        or "candidate"
+    )
+    path, number = root / "candidates" / f"{stem}.py", 1
+    while path.exists() and path.read_bytes() != source.encode():
+        path = path.with_stem(f"{stem}_{(number := number + 1)}")
+    write_whole(path, source.encode(), durable=True)
+    return path

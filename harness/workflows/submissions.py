@@ -1,0 +1,100 @@
+"""A submission is a candidate on its way to the judge: its predictions, and what its run will hold."""
+
+import json
+import pickle
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.candidate import Candidate
+from harness.core.errors import UserError, examples
+from harness.core.predictions import Predictions
+from harness.core.records import Attempt
+from harness.parts import usercode
+from harness.parts.part import State
+from harness.training.crossval import CrossValidation, Progress
+from harness.workflows.candidates import Named
+from harness.workflows.session import Session
+from harness.workflows.source import source_or_summary
+
+
+@dataclass
+class Submission:
+    attempt: Attempt  # as far as it is known before the verdict
+    recipe: State  # what predicting new rows, or fitting again, will need
+    predictions: Predictions | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    training: CrossValidation | None = None
+    trusted: bool = False
+    started: float = field(default_factory=time.time)
+
+
+def parameters(candidate: Candidate) -> dict[str, Any]:
+    params = {
+        f"model.{name}": value for name, value in candidate.model.get_params().items() if value is not None
+    }
+    settings = {name: getattr(candidate, name) for name in ("encoders", "resampler", "keep", "drop")}
+    shown = {
+        name: list(value) if isinstance(value, tuple) else value for name, value in settings.items() if value
+    }
+    function = {"features": getattr(candidate.features, "__name__", "function")} if candidate.features else {}
+    return {"model": candidate.model.label, "seeds": candidate.seeds} | params | shown | function
+
+
+def to_train(session: Session, named: Named) -> Submission:
+    """Checks the candidate and works out its key. Nothing is trained yet."""
+    assert isinstance(named.recipe, Candidate)
+    training = session.cross_validation(named.recipe)
+    labels: dict[str, Any] = named.recipe.labels
+    return Submission(
+        Attempt(named.name, training.key, tries=named.tries, **labels),
+        training.recipe,
+        params=parameters(named.recipe)
+        | {f"version.{name}": version for name, version in training.versions.items()},
+        files={
+            "candidate.py": source_or_summary(named),
+            "libraries.json": json.dumps(training.versions, indent=1),
+        },
+        training=training,
+    )
+
+
+def changed_columns(session: Session, recipe: State) -> list[str]:
+    return [
+        name
+        for name, digest in recipe.get("hashes", {}).items()
+        if session.data.column_hashes.get(name) != digest
+    ]
+
+
+def models_of(
+    session: Session, attempt: Attempt, keep: bool, progress: Progress | None = None
+) -> list[State]:
+    """A trained candidate's fits: from its run, else from the cache, else fitted again. `keep` stores them."""
+    if stored := session.ledger.store.fetch(attempt.run_id, "models.pkl"):
+        return pickle.loads(stored.read_bytes())
+    groups = retraining(session, attempt).models(progress)
+    if keep:
+        session.ledger.store.put(attempt.run_id, "models.pkl", pickle.dumps(groups))
+    return groups
+
+
+def retraining(session: Session, attempt: Attempt) -> CrossValidation:
+    recipe = session.recipe(attempt.run_id)
+    if "candidate" not in recipe:
+        raise UserError(f"{attempt.candidate} wasn't trained here, so it can't be fitted again.")
+    if changed := changed_columns(session, recipe):
+        raise UserError(
+            f"{attempt.candidate} was vetted on columns that have since changed: {examples(changed)}. Vet it again."
+        )
+    training = session.cross_validation(usercode.loads(recipe["candidate"]), list(recipe["kinds"]))
+    return training.resuming(recipe, attempt.key)
+
+
+def keep_models(session: Session, attempt: Attempt, attempts: dict[str, Attempt]) -> None:
+    """Stores in the record all that a member needs to predict, a blend's parts included."""
+    if attempt.origin == "trained" and not session.ledger.store.has(attempt.run_id, "models.pkl"):
+        models_of(session, attempt, keep=True)
+    for run_id in attempt.parts:
+        keep_models(session, attempts[run_id], attempts)

@@ -1,0 +1,50 @@
+"""`disk` and `ui`: looking after a workspace, and opening its MLflow UI."""
+
+import os
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+from harness.core.errors import UserError
+from harness.storage.cache import Cache, folder_size
+from harness.storage.config import read_config
+from harness.storage.ledger import Ledger
+from harness.storage.stores import DATABASE, NO_TELEMETRY
+
+
+def disk(root: Path, free: bool) -> dict[str, int]:
+    """Bytes in use. Only the cache is ever freed: members, and the parts of blends, live in the record."""
+    read_config(root)
+    cache = Cache(root).folder
+    freed = folder_size(cache) if free else 0
+    if free:
+        shutil.rmtree(cache, ignore_errors=True)
+    files = [root / DATABASE, root / "optuna.log"]
+    record = folder_size(root / "mlruns") + sum(file.stat().st_size for file in files if file.exists())
+    return {"record": record, "cache": folder_size(cache), "freed": freed}
+
+
+def ui_command(ledger: Ledger, port: int) -> tuple[list[str], dict[str, str]]:
+    """The command and environment of MLflow's own server on this workspace, bound to this machine alone."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except (OSError, OverflowError) as error:
+            raise UserError(f"Port {port} can't be used ({error}). Choose another with --port.") from error
+    store = ["--backend-store-uri", f"sqlite:///{ledger.root / DATABASE}"]
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        *store,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    return command, os.environ | NO_TELEMETRY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

@@ -59,6 +59,7 @@ class Attempt:
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     fit_seconds: float = 0.0  # inside the model's own fit and predict, summed over workers
+    core_seconds: float = 0.0  # all of the workers' time, encoding included
 
     def __getattr__(self, name: str) -> Any:
         if name not in Verdict.__dataclass_fields__:

@@ -21,6 +21,7 @@ class Target(Encoder):
 
     smoothing: float | None = None  # the prior's weight in rows; None estimates it for each column
     folds: int = 5
+    min_levels: int = 0  # a column with fewer becomes plain codes, in which trees find no cross-fitting noise
 
     def fit(self, frame: pd.DataFrame, target: labels.Target, context: Context) -> tuple[State, Matrix]:
         limits.check_memory("Target encoding", len(frame), frame.shape[1] * target.task.outputs)
@@ -35,7 +36,12 @@ class Target(Encoder):
         for name in frame:
             levels = fit_levels(frame[name])
             width = len(levels["counts"]) + 1
-            cell = part * width + level_codes(levels, frame[name])
+            codes = level_codes(levels, frame[name])
+            if width <= self.min_levels:
+                state[name] = {"levels": levels, "effects": [np.arange(width, dtype=np.float32)]}
+                columns.append(codes.astype(np.float32))
+                continue
+            cell = part * width + codes
             mass, *sums = (
                 sources @ np.bincount(cell, values, parts * width).reshape(parts, width)
                 for values in (target.weight, *weighted)

@@ -18,8 +18,8 @@ from harness.parts.matrix import Matrix, binned, quantile_edges, without_codes
 from harness.parts.part import Context, State
 
 _CHILD = """
-import ctypes, json, sys, types
-sys.modules["xlearn._sklearn"] = types.ModuleType("unused")  # its import of scikit-learn costs more than a fit
+import ctypes, json, sys
+sys.modules["sklearn"] = None  # xLearn does without it, and importing it costs more than a small fit
 import xlearn
 settings = json.loads(sys.argv[1])
 ffm = xlearn.create_ffm()

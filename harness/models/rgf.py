@@ -35,7 +35,7 @@ class RGF(Model):
 
     max_leaf: int | None = None  # None follows the table's size
     min_samples_leaf: int | None = None
-    l2: float = 0.01
+    l2: float | None = None
     sl2: float | None = None
     reg_depth: float = 1.0
     algorithm: str = "RGF"
@@ -46,15 +46,17 @@ class RGF(Model):
 
     def fit(self, features: Matrix, target: Target, context: Context) -> State:
         classes = target.task.kind != "regression"
-        leaves = self.max_leaf or int(np.clip(features.rows**0.5 * (1.5 if classes else 4), 50, 1500))
+        counts = target.task.loss in ("poisson", "tweedie")  # noisy, and fitted by squared error for want of better
+        l2 = self.l2 or (0.3 if counts else 0.01)
+        leaves = self.max_leaf or int(np.clip(features.rows**0.5 * (1.5 if classes or counts else 4), 50, 1500))
         settings = {
             "algorithm": self.algorithm,
             "loss": "Log" if classes else "LS",
             "max_leaf_forest": leaves,
             "test_interval": leaves + -leaves % 100,  # one checkpoint; it must be a multiple of opt_interval
             "opt_interval": 100,
-            "reg_L2": self.l2,
-            "reg_sL2": self.sl2 or self.l2,
+            "reg_L2": l2,
+            "reg_sL2": self.sl2 or l2,
             "reg_depth": self.reg_depth,
             "min_pop": self.min_samples_leaf or int(np.clip(features.rows // 200, 2, 50)),
             "num_iteration_opt": 5 if classes else 10,
@@ -93,7 +95,8 @@ class RGF(Model):
                     outputs.append(np.fromstring(run_program("RGF", command, folder, "out"), sep=" "))
             raw = np.column_stack(outputs)
             if task.kind == "regression":
-                return state["shift"] + state["scale"] * raw
+                amounts = state["shift"] + state["scale"] * raw
+                return amounts if task.loss not in ("poisson", "tweedie") else np.maximum(amounts, state["shift"] / 10)
             shares = Task("binary").family.inverse(raw)
             return shares / shares.sum(axis=1, keepdims=True) if task.outputs > 1 else shares
 

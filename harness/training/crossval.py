@@ -55,7 +55,7 @@ class CrossValidation:
         candidate.check(data.target.task)
         self.candidate = candidate = replace(candidate, name=None, space={})
         self.data, self.table, self.executor, self.checkpoints = data, table, executor, checkpoints
-        self.priority, self.fit_seconds = 0, 0.0
+        self.priority, self.fit_seconds, self.core_seconds = 0, 0.0, 0.0
         self.settings: dict[str, float] = {}
         self.columns = columns or (
             list(data.frame) if candidate.features else candidate.choose(list(data.frame))
@@ -124,6 +124,7 @@ class CrossValidation:
                 job, result = futures.pop(future), future.result()
                 self.checkpoints.put(self.key, _name(job), pickle.dumps(result))
                 self.fit_seconds += result["seconds"]
+                self.core_seconds += result["core_seconds"]
                 tick()
                 yield job, result
         finally:

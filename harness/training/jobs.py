@@ -4,6 +4,7 @@ import time
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -62,11 +63,14 @@ def run_job(path: Path, job: Job, threads: int) -> State:
     """Errors cross back as ours alone, since a user's exception class may not exist on the other side."""
     from threadpoolctl import threadpool_limits
 
+    started = time.process_time(), time.perf_counter()
     try:
-        if threads == 1:
-            return _run(load_data(path), path.name, job, threads)
-        with threadpool_limits(threads, "openmp"):  # BLAS stays on one thread: its sums depend on the count
-            return _run(load_data(path), path.name, job, threads)
+        # BLAS stays on one thread: its sums depend on the count.
+        with threadpool_limits(threads, "openmp") if threads > 1 else nullcontext():
+            result = _run(load_data(path), path.name, job, threads)
+        return result | {
+            "core_seconds": max(time.process_time() - started[0], time.perf_counter() - started[1])
+        }
     except UserError as error:
         raise (NotApplicable if isinstance(error, NotApplicable) else UserError)(str(error)) from None
     except BaseException as error:

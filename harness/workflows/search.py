@@ -36,12 +36,12 @@ class Proposer:
         ]
 
     def _measured(self, family: Family) -> list[float]:
-        return [one.fit_seconds for one in self._of(family) if one.fit_seconds]
+        return [one.core_seconds for one in self._of(family) if one.core_seconds]
 
     def cost(self, family: Family) -> float:
         """Core-seconds: as measured for this family, or else scaled by how the others have turned out."""
         if own := self._measured(family):
-            return 1.2 * float(np.mean(own)) + 0.3
+            return 1.5 * float(np.mean(own))  # variations learn more slowly
         ratios = [seconds / other.cost for other in self.families for seconds in self._measured(other)]
         return family.cost * float(np.median(ratios) if ratios else 1.0)
 
@@ -109,7 +109,7 @@ def search(
     def time_left() -> float:
         # With time folds, members are refitted on all rows when they join.
         refits = (
-            sum(one.fit_seconds for one in proposer.attempts) / 6 / session.executor.cores
+            sum(one.core_seconds for one in proposer.attempts) / 6 / session.executor.cores
             if session.data.folds.by_time
             else 0
         )

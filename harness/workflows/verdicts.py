@@ -134,6 +134,7 @@ def _measured(session: Session, submission: Submission) -> Attempt:
         environments=environments,
         worst_environment=session.metric.worst(environments),
         fit_seconds=submission.training.fit_seconds if submission.training else 0.0,
+        core_seconds=submission.training.core_seconds if submission.training else 0.0,
     )
 
 

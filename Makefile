@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
+
+.PHONY: setup demo test lint bench bench-autogluon
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(INSTALL) --editable ".[dask,team,demo,dev]"
+	CMAKE_POLICY_VERSION_MINIMUM=3.5 MAKEFLAGS=.DEFAULT_GOAL=xlearn_api_shared $(INSTALL) xlearn \
+		|| echo "xlearn can't be built here (it needs x86, cmake and a C++ compiler), so FFM candidates are passed over."
+	touch $@
+
+demo: setup
+	$(BIN)/python -m harness.demo
+
+test: setup
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# make bench [DATA=folder of real tables] [ONLY="judge day"]
+bench: setup
+	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA)) $(ONLY)
+
+.venv-autogluon/.installed:
+	$(PYTHON) -m venv .venv-autogluon
+	.venv-autogluon/bin/pip install --quiet torch==2.13.0 "autogluon.tabular[lightgbm,xgboost,catboost]==1.6.3" pyarrow
+	touch $@
+
+bench-autogluon: setup .venv-autogluon/.installed
+	$(BIN)/python -m benchmarks --data $(DATA) --autogluon .venv-autogluon/bin/python autogluon ensemble_selection

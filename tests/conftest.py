@@ -1,0 +1,52 @@
+import itertools
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from harness import Workspace
+from harness.storage.stores import LocalStore
+from tests.support import LINEAR, TREES, make_table
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def new_workspace(tmp_path_factory):
+    """Makes workspaces. Each starts from a copy of an empty MLflow database, which saves creating its schema."""
+    template, numbers = tmp_path_factory.mktemp("template"), itertools.count()
+    with LocalStore(template, "unused").client():
+        pass
+
+    def make(table=None, target="y", folder=None, **options):
+        table = make_table() if table is None else table
+        folder = folder or tmp_path_factory.mktemp(f"workspace{next(numbers)}-")
+        if "id" in getattr(table, "columns", ()):
+            options.setdefault("id", "id")
+        workspace = Workspace.init(table, target, path=folder, **options)
+        if not (folder / "mlflow.db").exists() and "tracking_uri" not in options:
+            shutil.copy(template / "mlflow.db", folder)
+        return workspace
+
+    return make
+
+
+@pytest.fixture
+def workspace(new_workspace):
+    return new_workspace(test=make_table(300, seed=1).drop(columns="y"))
+
+
+@pytest.fixture(scope="session")
+def _stacked(new_workspace):
+    workspace = new_workspace(test=make_table(300, seed=1).drop(columns="y"))
+    assert all(attempt.accepted for attempt in workspace.vet(LINEAR, TREES))
+    return workspace
+
+
+@pytest.fixture
+def stacked(_stacked, tmp_path):
+    """A workspace of its own with two members, `linear` and `trees`."""
+    return Workspace(shutil.copytree(_stacked.root, tmp_path / "stacked"))

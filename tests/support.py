@@ -45,7 +45,7 @@ def make_table(rows=1200, seed=0, task="binary"):
 
 def noisy_truth(y, strength=1.0, seed=0):
     """Honest-looking probabilities of a given quality."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng([seed, 1])
     return expit(strength * (np.asarray(y) - 0.5) + rng.normal(size=len(y)) - 0.7)
 
 

@@ -1,6 +1,7 @@
 """The command line: options in, `Workspace` called, results printed."""
 
 import errno
+import gc
 import signal
 import sys
 import warnings
@@ -17,6 +18,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when the job was done, 2 for the user's mistake, and 1 for anything else."""
+    gc.set_threshold(100_000)  # imports make many objects and no garbage; sweeping them costs a fifth of start-up
     warnings.showwarning = _show_warning
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # ends runs and workers as Ctrl-C does
     try:

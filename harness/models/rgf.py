@@ -46,9 +46,14 @@ class RGF(Model):
 
     def fit(self, features: Matrix, target: Target, context: Context) -> State:
         classes = target.task.kind != "regression"
-        counts = target.task.loss in ("poisson", "tweedie")  # noisy, and fitted by squared error for want of better
+        counts = target.task.loss in (
+            "poisson",
+            "tweedie",
+        )  # noisy, and fitted by squared error for want of better
         l2 = self.l2 or (0.3 if counts else 0.01)
-        leaves = self.max_leaf or int(np.clip(features.rows**0.5 * (1.5 if classes or counts else 4), 50, 1500))
+        leaves = self.max_leaf or int(
+            np.clip(features.rows**0.5 * (1.5 if classes or counts else 4), 50, 1500)
+        )
         settings = {
             "algorithm": self.algorithm,
             "loss": "Log" if classes else "LS",
@@ -96,7 +101,11 @@ class RGF(Model):
             raw = np.column_stack(outputs)
             if task.kind == "regression":
                 amounts = state["shift"] + state["scale"] * raw
-                return amounts if task.loss not in ("poisson", "tweedie") else np.maximum(amounts, state["shift"] / 10)
+                return (
+                    amounts
+                    if task.loss not in ("poisson", "tweedie")
+                    else np.maximum(amounts, state["shift"] / 10)
+                )
             shares = Task("binary").family.inverse(raw)
             return shares / shares.sum(axis=1, keepdims=True) if task.outputs > 1 else shares
 

@@ -193,7 +193,11 @@ class _Unpickler(pickle.Unpickler):
             for public in ("harness", "harness.models", "harness.encoders", "harness.resamplers"):
                 if name in importlib.import_module(public).__all__:
                     return getattr(sys.modules[public], name)
-        return super().find_class(module, name)
+        found = super().find_class(module, name)
+        if name in ("_make_skeleton_class", "_make_skeleton_enum"):
+            # Given its tracking id, cloudpickle would write the stored code over the notebook's live class.
+            return lambda *arguments: found(*arguments[:-2], None, arguments[-1])
+        return found
 
 
 def loads(content: bytes) -> Any:

@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ def save_model(
         Schema([*identifier, *(ColSpec(AnyType(), name) for name in inputs)]),
         Schema([*identifier, *(ColSpec("double", name) for name in outputs)]),
     )
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*An input example")  # it would put training rows into the model
         source, code = Path(harness.__file__).parent, Path(scratch, "harness")
         shutil.copytree(
             source,

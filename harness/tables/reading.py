@@ -145,7 +145,8 @@ def _csv(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
             encoding=text.encoding,
             block_size=8 << 20,
         ),
-        "parse_options": pyarrow.csv.ParseOptions(delimiter=delimiter,
+        "parse_options": pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
             newlines_in_values=True,
             invalid_row_handler=lambda row: "error" if row.text.strip(' \t,;|"\x1a') else "skip",
         ),

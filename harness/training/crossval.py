@@ -3,7 +3,7 @@
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import Future, as_completed
 from dataclasses import replace
 from functools import cache
 from importlib import metadata
@@ -57,6 +57,7 @@ class CrossValidation:
         self.data, self.table, self.executor, self.checkpoints = data, table, executor, checkpoints
         self.priority, self.fit_seconds, self.core_seconds = 0, 0.0, 0.0
         self.settings: dict[str, float] = {}
+        self._open: list[Future[State]] = []
         self.columns = columns or (
             list(data.frame) if candidate.features else candidate.choose(list(data.frame))
         )
@@ -119,6 +120,7 @@ class CrossValidation:
         futures = (
             dict(zip(self.executor.submit(self.table, missing, self.priority), missing)) if missing else {}
         )
+        self._open = list(futures)
         try:
             for future in as_completed(futures):
                 job, result = futures.pop(future), future.result()
@@ -128,7 +130,12 @@ class CrossValidation:
                 tick()
                 yield job, result
         finally:
-            self.executor.abort(list(futures))
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Ends the jobs under way. Whoever waits for them gets a CancelledError."""
+        futures, self._open = self._open, []
+        self.executor.abort([future for future in futures if not future.done()])
 
     def _pilots(self, folds: Sequence[int]) -> list[Job]:
         if not self.candidate.model.needs_pilot:

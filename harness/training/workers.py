@@ -1,5 +1,6 @@
 """Worker processes on this machine. Each has an executor of its own, so that one can be killed alone."""
 
+import gc
 import heapq
 import itertools
 import os
@@ -35,6 +36,7 @@ _ONE_THREAD = dict.fromkeys(
 
 
 def _start_worker(parent: int, folder: str) -> None:
+    gc.set_threshold(100_000)  # as in the command line: it speeds up imports
     os.dup2(2, 1)  # what a model prints must not reach the results on standard output
     if hasattr(os, "setsid"):
         os.setsid()  # Ctrl-C goes to the parent alone, and RGF's and xLearn's processes can be killed as a group

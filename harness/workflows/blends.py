@@ -149,11 +149,12 @@ def _choose(
 ) -> tuple[float, str]:
     folds, target, metric = _environment_folds(session), session.data.target, session.metric
     rates = _on_unseen(session, base, folds)
-    removed = (
-        _on_unseen(session, linear, folds)
-        if linear
-        else _linear_part(session, _projection(session, recipe.columns, rates))
-    )
+    removed = _on_unseen(session, linear, folds) if linear else np.zeros_like(rates)
+    for fold in range(0 if linear else len(folds)):  # each fold's model has a linear part of its own
+        own = (folds.of_row == fold)[:, None]
+        removed += own * _linear_part(
+            session, _projection(session, recipe.columns, np.where(own, rates, np.nan))
+        )
     held = [(rows, Scorer(target.take(rows), metric)) for _, rows in folds.split()]
 
     def score(changed: np.ndarray) -> Score:
@@ -168,7 +169,10 @@ def _choose(
 
     plain, (strength, found) = score(rates), best(removed)
     # Subtracting a model also lowers the mean prediction, which plain scaling would do as well.
-    rival = max([plain, best(rates)[1]] if linear else [plain], key=lambda one: metric.sign * one.mean)
+    rival = max(
+        [plain, best(rates)[1]] if linear and not metric.ranks_only else [plain],
+        key=lambda one: metric.sign * one.mean,
+    )
     gain, error = found.gain_over(rival, metric)
     against = "plain scaling" if rival is not plain else "none"
     figures = f"on held-out environments, strength {strength:g} gains {plus_minus(gain, error)} over {against} ({metric.name} {figure(rival.mean)})."

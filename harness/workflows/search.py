@@ -93,65 +93,77 @@ def _closing_seconds(session: Session, vetted: int) -> float:
     return 0.6 + 0.012 * vetted + 1.2e-7 * cells * (1 if type(session.metric).__name__ == "BuiltIn" else 100)
 
 
-def search(
-    session: Session,
-    budget: float,
-    started: float,
-    max_members: int | None,
-    report: Callable[[Attempt], None],
-) -> Status:
-    if budget <= 0:
-        raise UserError(f"--budget is in seconds and must be above 0, not {budget:g}.")
-    trainer, proposer = vet.Trainer(session), Proposer(session)
-    running: dict[Future[Predictions], tuple[Submission, float]] = {}
-    notes = []
+class _Search:
+    def __init__(self, session: Session, deadline: float, report: Callable[[Attempt], None]) -> None:
+        self.session, self.deadline, self.report = session, deadline, report
+        self.trainer, self.proposer = vet.Trainer(session), Proposer(session)
+        self.running: dict[Future[Predictions], tuple[Submission, float]] = {}
 
-    def time_left() -> float:
+    def time_left(self) -> float:
+        session, attempts = self.session, self.proposer.attempts
         # With time folds, members are refitted on all rows when they join.
-        refits = (
-            sum(one.core_seconds for one in proposer.attempts) / 6 / session.executor.cores
-            if session.data.folds.by_time
-            else 0
-        )
-        return started + budget - time.time() - _closing_seconds(session, len(proposer.attempts) + 1) - refits
+        refits = sum(one.core_seconds for one in attempts) / 6 if session.data.folds.by_time else 0
+        closing = _closing_seconds(session, len(attempts) + 1) + refits / session.executor.cores
+        return self.deadline - time.time() - closing
 
-    def fill() -> None:
-        while len(running) <= trainer.width:
-            owed = sum(
-                cost * (1 - np.divide(*trainer.progress.get(one.attempt.key, (0, 1))))
-                for one, cost in running.values()
-            )
-            proposal = proposer.next(
-                time_left() * session.executor.cores - owed, desperate=not running and not proposer.attempts
-            )
+    def _owed(self, submission: Submission, cost: float) -> float:
+        """The core-seconds that it still needs: by its own pace, once a fit has shown that."""
+        done, total = self.trainer.progress.get(submission.attempt.key, (0, 1))
+        spent = submission.training.core_seconds if submission.training else 0
+        return spent / done * (total - done) if spent and done else cost
+
+    def plan(self) -> None:
+        """Gives up what can no longer finish, and keeps the workers' queue full with what can."""
+        cores = self.session.executor.cores
+        for future, (submission, cost) in list(self.running.items()):
+            under_way = self._owed(submission, cost) / 3  # its running fits are partly done
+            hopeless = self._owed(submission, cost) - under_way > self.time_left() * cores
+            if hopeless and self.proposer.attempts and submission.training and not future.done():
+                submission.training.abandon()
+                del self.running[future]
+        while len(self.running) <= self.trainer.width:
+            free = self.time_left() * cores - sum(self._owed(*pair) for pair in self.running.values())
+            proposal = self.proposer.next(free, desperate=not self.running and not self.proposer.attempts)
             if proposal is None:
                 return
-            running[trainer.start(proposal[0])] = proposal
+            self.running[self.trainer.start(proposal[0])] = proposal
 
+    def conclude(self, future: Future[Predictions]) -> None:
+        submission, _ = self.running.pop(future)
+        self.plan()  # before judging, so that the workers never wait
+        try:
+            submission.predictions = future.result()
+            attempt = verdicts.conclude(self.session, submission)
+        except CandidateFailed as error:
+            attempt = verdicts.fail(self.session, submission, error)
+        except UserError as error:
+            attempt = replace(submission.attempt, error=str(error))
+        self.proposer.attempts.append(attempt)
+        self.report(attempt)
+
+    def run(self) -> None:
+        try:
+            self.plan()
+            vet.preload_record(self.session)
+            while self.running and self.time_left() > 0:
+                for future in wait(self.running, min(self.time_left(), 0.5), FIRST_COMPLETED).done:
+                    self.conclude(future)
+                self.plan()
+        finally:
+            self.trainer.close()
+            self.session.executor.interrupt()
+            wait([future for future in self.running if not future.cancelled()], 5)
+            self.session.executor.resume()
+
+
+def search(session: Session, budget: float, started: float, max_members: int | None, report: Callable[[Attempt], None]) -> Status:
+    if budget <= 0:
+        raise UserError(f"--budget is in seconds and must be above 0, not {budget:g}.")
+    notes = []
     try:
-        fill()
-        vet.preload_record(session)
-        while running and time_left() > 0:
-            for future in wait(running, time_left(), FIRST_COMPLETED).done:
-                submission, _ = running.pop(future)
-                fill()  # before judging, so that the workers never wait
-                try:
-                    submission.predictions = future.result()
-                    attempt = verdicts.conclude(session, submission)
-                except CandidateFailed as error:
-                    attempt = verdicts.fail(session, submission, error)
-                except UserError as error:
-                    attempt = replace(submission.attempt, error=str(error))
-                proposer.attempts.append(attempt)
-                report(attempt)
-            fill()
+        _Search(session, started + budget, report).run()
     except KeyboardInterrupt:
         notes.append("Stopped early. Run it again to go on.")
-    finally:
-        trainer.close()
-        session.executor.interrupt()
-        wait(running, 5)
-        session.executor.resume()
     session.ledger.close()
     history = session.ledger.history()
     if not curate.pool_of(history):

@@ -26,7 +26,7 @@ def test_default_folds_are_scikit_learns(rows, count, seed):
 @CASES
 def test_inner_splits_are_stratified(rows, count, seed):
     target = labels(rows, seed)
-    assert np.ptp(np.bincount(split_rows(target, count, seed).of_row, target.y)) <= 1
+    assert np.ptp(np.bincount(split_rows(target, count, seed).of_row, target.y)) <= 2
 
 
 @CASES

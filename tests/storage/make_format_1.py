@@ -13,10 +13,14 @@ from harness.workflows.submissions import keep_models
 from tests.support import make_table, noisy_truth
 
 CANDIDATES = {
-    "lightgbm": Candidate(models.LightGBM(n_estimators=15), [encoders.Target(), encoders.Crosses()], resamplers.Sandwich()),
+    "lightgbm": Candidate(
+        models.LightGBM(n_estimators=15), [encoders.Target(), encoders.Crosses()], resamplers.Sandwich()
+    ),
     "xgboost": Candidate(models.XGBoost(n_estimators=10), [encoders.Ordinal(), encoders.Count()]),
     "catboost": Candidate(models.CatBoost(n_estimators=10, depth=3)),
-    "logistic": Candidate(models.Logistic(), [encoders.Splines(), encoders.Bins(), encoders.OneHot(), encoders.Hashing()]),
+    "logistic": Candidate(
+        models.Logistic(), [encoders.Splines(), encoders.Bins(), encoders.OneHot(), encoders.Hashing()]
+    ),
     "rgf": Candidate(models.RGF(max_leaf=20), [encoders.Embeddings(hidden=(4,))]),
     "network": Candidate(models.EmbeddingNetwork(hidden=(8,)), [encoders.RankGauss()]),
     "autoencoder": Candidate(models.AutoencoderNetwork(units=4, hidden=(4,))),
@@ -38,7 +42,9 @@ if __name__ == "__main__":
             for attempt in attempts.values():
                 keep_models(session, attempt, attempts)
         expected = {name: workspace.predict(candidate=name)["y"] for name in [*CANDIDATES, "imported"]}
-        pd.DataFrame(expected | {"stack": workspace.predict()["y"]}).to_csv(Path(folder, "expected.csv"), index=False)
+        pd.DataFrame(expected | {"stack": workspace.predict()["y"]}).to_csv(
+            Path(folder, "expected.csv"), index=False
+        )
         for unneeded in (".harness", "candidates"):
             shutil.rmtree(Path(folder, unneeded))
         with tarfile.open(Path(__file__).with_name("format_1.tar.xz"), "w:xz") as archive:

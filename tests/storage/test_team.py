@@ -19,14 +19,28 @@ from optuna.distributions import FloatDistribution
 from harness import Candidate, Workspace, models
 from harness.storage.stores import OURS
 from tests.storage.test_durability import TABLE, assert_history_replays, write_files
-from tests.support import LINEAR, TREES, configure, free_port, json_lines, make_table, require, run, serving, start
+from tests.support import (
+    LINEAR,
+    TREES,
+    configure,
+    free_port,
+    json_lines,
+    make_table,
+    require,
+    run,
+    serving,
+    start,
+)
 
 SECRET = "s3cret-w0rd"
 
 
 @pytest.fixture(scope="module")
 def postgres():
-    initdb = require(shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None), "PostgreSQL")
+    initdb = require(
+        shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None),
+        "PostgreSQL",
+    )
     user = {"user": "postgres"} if os.geteuid() == 0 else {}  # it refuses to run as root
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         Path(folder, "password").write_text(SECRET)
@@ -36,7 +50,13 @@ def postgres():
         port = free_port()
 
         def call(program, *arguments):
-            subprocess.run([Path(initdb).resolve().with_name(program), *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL, **user)
+            subprocess.run(
+                [Path(initdb).resolve().with_name(program), *arguments],
+                cwd=folder,
+                check=True,
+                stdout=subprocess.DEVNULL,
+                **user,
+            )
 
         call("initdb", "-D", "data", "-U", "team", "-A", "scram-sha-256", "--pwfile", "password", "--no-sync")
         call("pg_ctl", "-D", "data", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F", "start")
@@ -51,7 +71,11 @@ def postgres():
 @contextmanager
 def mlflow_server(postgres, folder, port):
     store = ["--backend-store-uri", f"{postgres}/mlflow", "--artifacts-destination", folder / "artifacts"]
-    with serving(["mlflow", "server", *store, "--host", "127.0.0.1", "--port", port, "--workers", 1], f"http://127.0.0.1:{port}/health", folder):
+    with serving(
+        ["mlflow", "server", *store, "--host", "127.0.0.1", "--port", port, "--workers", 1],
+        f"http://127.0.0.1:{port}/health",
+        folder,
+    ):
         yield f"http://127.0.0.1:{port}"
 
 
@@ -74,7 +98,9 @@ def teammates(new_workspace, tmp_path, server, seed):
     return first, Workspace(tmp_path / "mate")
 
 
-def test_teammates_share_a_stack_and_a_study(new_workspace, tmp_path, server, postgres, server_folder, monkeypatch):
+def test_teammates_share_a_stack_and_a_study(
+    new_workspace, tmp_path, server, postgres, server_folder, monkeypatch
+):
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", SECRET)
     first, second = teammates(new_workspace, tmp_path, server, 1)
     first.vet(LINEAR)
@@ -88,8 +114,17 @@ def test_teammates_share_a_stack_and_a_study(new_workspace, tmp_path, server, po
     assert second.export(tmp_path / "model", register="team-stack") == "1"
     assert len(mlflow.pyfunc.load_model(tmp_path / "model").predict(TABLE[:3])) == 3
     second.report()
-    assert not any((workspace.root / name).exists() for workspace in (first, second) for name in ("mlflow.db", "mlruns", "optuna.log"))
-    files = [path for folder in (first.root, second.root, server_folder / "artifacts") for path in folder.rglob("*") if path.is_file()]
+    assert not any(
+        (workspace.root / name).exists()
+        for workspace in (first, second)
+        for name in ("mlflow.db", "mlruns", "optuna.log")
+    )
+    files = [
+        path
+        for folder in (first.root, second.root, server_folder / "artifacts")
+        for path in folder.rglob("*")
+        if path.is_file()
+    ]
     assert any(path.name == "models.pkl" and server_folder in path.parents for path in files)
     assert not any(SECRET.encode() in path.read_bytes() for path in files)
     client = MlflowClient(server)
@@ -98,8 +133,12 @@ def test_teammates_share_a_stack_and_a_study(new_workspace, tmp_path, server, po
 
 def test_eight_processes_in_two_workspaces(new_workspace, tmp_path, server):
     pair = teammates(new_workspace, tmp_path, server, 2)
-    processes = [start(pair[place % 2].root, "vet", file) for place, file in enumerate(write_files(tmp_path, 8))]
-    assert [process.wait(400) for process in processes] == [0] * 8, [process.stderr.read() for process in processes]
+    processes = [
+        start(pair[place % 2].root, "vet", file) for place, file in enumerate(write_files(tmp_path, 8))
+    ]
+    assert [process.wait(400) for process in processes] == [0] * 8, [
+        process.stderr.read() for process in processes
+    ]
     for workspace in pair:
         assert_history_replays(workspace, 8)
 
@@ -109,7 +148,9 @@ def test_nothing_is_missed_past_the_first_page(new_workspace, server, postgres):
 
     workspace = new_workspace(tracking_uri=server, seed=3)
     experiment = MlflowClient(server).get_run(workspace.vet(LINEAR).run_id).info.experiment_id
-    with sqlalchemy.create_engine(f"{postgres}/mlflow").begin() as database:  # through the server this takes a minute
+    with sqlalchemy.create_engine(
+        f"{postgres}/mlflow"
+    ).begin() as database:  # through the server this takes a minute
         database.exec_driver_sql(
             "INSERT INTO runs (run_uuid, name, source_type, status, start_time, lifecycle_stage, experiment_id, user_id, artifact_uri) "
             f"SELECT md5(n::text), 'look', 'LOCAL', 'FINISHED', n, 'active', {experiment}, '', '' FROM generate_series(1, 1100) n;"
@@ -127,7 +168,9 @@ def test_a_server_that_goes_down_costs_no_finished_fit(new_workspace, postgres, 
     def fits():
         return {path: path.stat().st_mtime_ns for path in workspace.root.glob(".harness/cache/*/fit-*")}
 
-    (workspace.root / "candidates" / "slow.py").write_text("from harness import *; from harness import models\ncandidate = Candidate(models.RGF(), seeds=8)")
+    (workspace.root / "candidates" / "slow.py").write_text(
+        "from harness import *; from harness import models\ncandidate = Candidate(models.RGF(), seeds=8)"
+    )
     with mlflow_server(postgres, server_folder, port):
         process = start(workspace.root, "vet", "slow")
         while not fits():
@@ -135,4 +178,7 @@ def test_a_server_that_goes_down_costs_no_finished_fit(new_workspace, postgres, 
     assert process.wait(120) == 1 and "Finished fits are kept" in process.stderr.read()
     before = fits()
     configure(workspace, tracking_uri=server)
-    assert json_lines(run(workspace.root, "vet", "slow", "--json"))[0]["accepted"] and before.items() <= fits().items()
+    assert (
+        json_lines(run(workspace.root, "vet", "slow", "--json"))[0]["accepted"]
+        and before.items() <= fits().items()
+    )

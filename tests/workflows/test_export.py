@@ -24,21 +24,32 @@ candidate = Candidate(Near(30), features=product)
 
 
 def with_integers(table):
-    return table.assign(age=(table["a"] * 10).astype(int), code=np.arange(len(table)) % 3, id=np.arange(len(table)))
+    return table.assign(
+        age=(table["a"] * 10).astype(int), code=np.arange(len(table)) % 3, id=np.arange(len(table))
+    )
 
 
 def test_an_exported_stack_predicts_the_same_without_the_workspace(new_workspace, tmp_path):
     workspace = new_workspace(with_integers(make_table(1500)), categorical=["code"], folds=2)
     (workspace.root / "candidates" / "helpers.py").write_text("def product(t): return t.assign(x=t.b * t.c)")
     write_candidate(workspace, "own", OWN)
-    write_candidate(workspace, "all", "candidate = Blend({'lightgbm_base': .3, 'entity_embedding': .2, 'rgf': .2, 'own': .3})")
+    write_candidate(
+        workspace,
+        "all",
+        "candidate = Blend({'lightgbm_base': .3, 'entity_embedding': .2, 'rgf': .2, 'own': .3})",
+    )
     workspace.vet("all", "xgboost_base")
     with_integers(make_table(200, 1)).to_csv(tmp_path / "new.csv", index=False)
     expected = workspace.predict(tmp_path / "new.csv")["y"].to_numpy()
     workspace.export(tmp_path / "model")
     shutil.rmtree(workspace.root)
     required = {line.split("==")[0] for line in (tmp_path / "model" / "requirements.txt").read_text().split()}
-    assert {"lightgbm", "rgf-python", "scikit-learn"} <= required and not {"harness", "catboost", "keras", "optuna"} & required
+    assert {"lightgbm", "rgf-python", "scikit-learn"} <= required and not {
+        "harness",
+        "catboost",
+        "keras",
+        "optuna",
+    } & required
 
     script = """
 import sys, mlflow.pyfunc, pandas as pd
@@ -48,18 +59,36 @@ assert "model" in sys.modules["harness"].__file__.split("/")[-4:]
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     found = pd.read_csv(tmp_path / "out.csv")
-    assert found["id"].tolist() == list(range(200)) and found["y"].to_numpy() == pytest.approx(expected, abs=1e-6)
+    assert found["id"].tolist() == list(range(200)) and found["y"].to_numpy() == pytest.approx(
+        expected, abs=1e-6
+    )
 
     address = f"http://127.0.0.1:{(port := free_port())}"
-    with serving(["mlflow", "models", "serve", "-m", "model", "--env-manager", "local", "-h", "127.0.0.1", "-p", port], f"{address}/ping", tmp_path):
-        records = json.dumps({"dataframe_records": json.loads(pd.read_csv(tmp_path / "new.csv").to_json(orient="records"))})
-        for body, kind in ((records.encode(), "application/json"), ((tmp_path / "new.csv").read_bytes(), "text/csv")):
-            with urllib.request.urlopen(urllib.request.Request(f"{address}/invocations", body, {"Content-Type": kind})) as answer:
-                assert [row["y"] for row in json.load(answer)["predictions"]] == pytest.approx(expected, abs=1e-6)
+    with serving(
+        ["mlflow", "models", "serve", "-m", "model", "--env-manager", "local", "-h", "127.0.0.1", "-p", port],
+        f"{address}/ping",
+        tmp_path,
+    ):
+        records = json.dumps(
+            {"dataframe_records": json.loads(pd.read_csv(tmp_path / "new.csv").to_json(orient="records"))}
+        )
+        for body, kind in (
+            (records.encode(), "application/json"),
+            ((tmp_path / "new.csv").read_bytes(), "text/csv"),
+        ):
+            with urllib.request.urlopen(
+                urllib.request.Request(f"{address}/invocations", body, {"Content-Type": kind})
+            ) as answer:
+                assert [row["y"] for row in json.load(answer)["predictions"]] == pytest.approx(
+                    expected, abs=1e-6
+                )
 
 
 def test_classes_and_the_registry(new_workspace, tmp_path):
-    workspace, new = new_workspace(make_table(task="multiclass")), make_table(20, 1).astype({"city": "category"})
+    workspace, new = (
+        new_workspace(make_table(task="multiclass")),
+        make_table(20, 1).astype({"city": "category"}),
+    )
     workspace.vet(TREES)
     assert workspace.export(tmp_path / "model", register="stack") == "1"
     model = mlflow.pyfunc.load_model(mlflow_client(workspace).get_model_version("stack", "1").source)
@@ -77,7 +106,10 @@ def test_predict_streams_and_never_leaves_half_a_file(stacked, tmp_path, monkeyp
     table.to_parquet(tmp_path / "new.parquet")
     assert stacked.predict_to(tmp_path / "out.parquet", tmp_path / "new.parquet") == 1000
     written = (tmp_path / "out.parquet").read_bytes()
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet")[500:510].reset_index(drop=True), stacked.predict(table[500:510]))
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(tmp_path / "out.parquet")[500:510].reset_index(drop=True),
+        stacked.predict(table[500:510]),
+    )
     table.assign(a=[*map(str, table["a"][:-1]), "oops"]).to_parquet(tmp_path / "new.parquet")
     with pytest.raises(UserError, match="'oops'"):
         stacked.predict_to(tmp_path / "out.parquet", tmp_path / "new.parquet")

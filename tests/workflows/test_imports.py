@@ -86,7 +86,7 @@ def test_flipped_leaky_copied_and_empty_files(stacked):
     for values, reason in (
         (1 - P, "flipped"),
         (leak, "suspected leak"),
-        (noisy_truth(TABLE["y"], 3), "far above"),
+        (noisy_truth(TABLE["y"], 3.2), "far above"),
         (trees**2, "duplicate of trees"),
         (np.full(1200, 0.3), "same value"),
         (noisy_truth(TABLE["y"], 0), "nothing was learned"),

@@ -91,7 +91,7 @@ def test_dates_are_used_as_dates(new_workspace):
     day = pd.Timestamp("2020-01-01") + pd.to_timedelta(
         np.random.default_rng(0).integers(1500, size=1200), "D"
     )
-    workspace = new_workspace(pd.DataFrame({"day": day.strftime("%d/%m/%Y"), "y": day.weekday >= 5}))
+    workspace = new_workspace(pd.DataFrame({"day": day.strftime("%d/%m/%Y"), "y": day.day_of_week >= 5}))
     assert workspace.vet(TREES).score > 0.99
     saturday, tuesday = workspace.predict(pd.DataFrame({"day": ["06/01/2024", "02/01/2024"]}))["y"]
     assert saturday > 0.9 > 0.1 > tuesday

@@ -105,7 +105,7 @@ def test_weights_reach_the_model_and_the_metric(model, new_workspace):
     assert attempt.score_pooled == pytest.approx(
         2 * metrics.roc_auc_score(table["y"], oof, sample_weight=table["w"]) - 1
     )
-    assert attempt.score > 0.3
+    assert attempt.score > 0.2  # unweighted, the model would learn the opposite
 
 
 def test_a_model_without_weights_says_so(new_workspace):

@@ -263,7 +263,7 @@ def test_a_rejected_candidate_is_fitted_again_on_need(stacked):
 
 def environments(rows, seed, slopes):
     """`shortcut` helps in each environment by another slope, so a model's reliance on it doesn't carry over."""
-    table, rng = make_table(rows, seed), np.random.default_rng(seed)
+    table, rng = make_table(rows, seed), np.random.default_rng([seed, 2])
     region = np.arange(rows) % len(slopes)
     return table.assign(
         region=region, shortcut=np.take(slopes, region) * (table["y"] - 0.5) + rng.normal(size=rows)
@@ -271,7 +271,7 @@ def environments(rows, seed, slopes):
 
 
 @pytest.mark.parametrize("how", [{"columns": ["shortcut"]}, {"subtract": "shortcut"}])
-@pytest.mark.parametrize(("slopes", "helps"), [([4, -1, -1], True), ([1, 1, 1], False)])
+@pytest.mark.parametrize(("slopes", "helps"), [([3, 0, 0], True), ([1, 1, 1], False)])
 def test_neutralization_is_chosen_on_unseen_environments(how, slopes, helps, new_workspace):
     workspace = new_workspace(environments(4500, 0, slopes), environment="region")
     base = workspace.vet(Candidate(models.Logistic(C=1.0)), name="base")
@@ -281,7 +281,7 @@ def test_neutralization_is_chosen_on_unseen_environments(how, slopes, helps, new
     workspace.vet(Candidate(models.Logistic(C=1.0), keep=["shortcut"]), name="shortcut", dry_run=True)
     attempt = workspace.vet(Neutralized("base", **how), name="neutral", dry_run=True)
     assert ("Neutralization helps" if helps else "doesn't help") in attempt.notes[0]
-    unseen = environments(3000, 1, [-1]).assign(region=9)
+    unseen = environments(3000, 1, [0]).assign(region=9)
     plain, neutral = (workspace.evaluate(unseen, candidate=name) for name in ("base", "neutral"))
     assert list(plain.environments) == ["9"]
     assert neutral.score > plain.score + 0.01 if helps else neutral.score == pytest.approx(plain.score)

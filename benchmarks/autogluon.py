@@ -28,14 +28,7 @@ def result(bench, tool, table, budget):
         train.to_parquet(folder / "train.parquet", index=False)
         held.to_parquet(folder / "held.parquet", index=False)
         if tool == "autogluon":
-            arguments = [
-                HERE / "autogluon_fit.py",
-                "train.parquet",
-                "held.parquet",
-                about["target"],
-                str(budget),
-                file,
-            ]
+            arguments = [HERE / "autogluon_fit.py", "train.parquet", "held.parquet", about["target"], str(budget), file]
             subprocess.run([bench.autogluon, "-P", *arguments], cwd=folder, check=True)
         else:
             init = harness(folder, "init", "train.parquet", "--target", about["target"])
@@ -56,11 +49,7 @@ def compare(bench, table, ours, theirs):
     target = Target(Task("binary"), held[about["target"]].to_numpy(np.int8))
     runs = result(bench, "harness", table, ours), result(bench, "autogluon", table, theirs)
     (mine, my_noise), (other, other_noise) = (gini(target, one["predicted"][:, None]) for one in runs)
-    figures = {
-        "ours": mine,
-        "autogluon": other,
-        "lead_in_se": (mine - other) / np.linalg.norm(my_noise - other_noise),
-    }
+    figures = {"ours": mine, "autogluon": other, "lead_in_se": (mine - other) / np.linalg.norm(my_noise - other_noise)}
     figures |= {"seconds": float(runs[0]["seconds"]), "autogluon_seconds": float(runs[1]["seconds"])}
     figures |= {
         "cv": float(runs[0]["score"]),
@@ -83,9 +72,7 @@ def run(bench):
             "wins": int((found["lead_in_se"] > 0).sum()),
         }
         errors = {f"{name}_off_by": (found[name] - found["ours"]).abs().mean() for name in ("cv", "adjusted")}
-        bench.report(
-            f"mean, {ours} s against {theirs} s", **summary, worst_in_se=found["lead_in_se"].min(), **errors
-        )
+        bench.report(f"mean, {ours} s against {theirs} s", **summary, worst_in_se=found["lead_in_se"].min(), **errors)
     for table in LONG:
         for ours in (30, 120):
             compare(bench, table, ours, 600)

@@ -40,9 +40,7 @@ def encode(how, train, y, others):
     if how == "target":
         steps = [
             (
-                preprocessing.TargetEncoder(
-                    target_type="binary", cv=StratifiedKFold(5, shuffle=True, random_state=0)
-                ),
+                preprocessing.TargetEncoder(target_type="binary", cv=StratifiedKFold(5, shuffle=True, random_state=0)),
                 categories,
             )
         ]
@@ -102,14 +100,10 @@ def network(train, y, others):
         keras.layers.Dense(128, "relu")(keras.layers.Concatenate()([given[0], *vectors]))
     )
     model = keras.Model(
-        given,
-        keras.layers.Dense(1, "sigmoid", bias_initializer=keras.initializers.Constant(logit(y.mean())))(
-            hidden
-        ),
+        given, keras.layers.Dense(1, "sigmoid", bias_initializer=keras.initializers.Constant(logit(y.mean())))(hidden)
     )
     model.compile(
-        keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(3e-3, 10 * len(y) // 512)),
-        "binary_crossentropy",
+        keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(3e-3, 10 * len(y) // 512)), "binary_crossentropy"
     )
     model.fit(inputs(train), y, batch_size=512, epochs=10, verbose=0)
     return [model.predict(inputs(table), batch_size=8192, verbose=0)[:, 0] for table in others]
@@ -123,8 +117,7 @@ def fit_fold(recipe, train, y, others, clock):
     if recipe.get("sandwich"):
         rare, common = np.flatnonzero(y == 1), np.random.default_rng(0).permutation(np.flatnonzero(y == 0))
         bags = [
-            np.sort(np.append(part, rare))
-            for part in np.array_split(common, min(round(len(common) / len(rare)), 32))
+            np.sort(np.append(part, rare)) for part in np.array_split(common, min(round(len(common) / len(rare)), 32))
         ]
         shift = np.log(len(bags))
     totals = [np.zeros(table.shape[0]) for table in others]
@@ -148,28 +141,19 @@ def main(train_file, test_file, target, recipes):
     mlflow.set_tracking_uri("sqlite:///by_hand.db")
     train = pd.read_parquet(train_file)
     y, train = train.pop(target).to_numpy(), train.drop(columns="id", errors="ignore")
-    train = train.astype(
-        {name: "category" for name in train if name.endswith("_cat") or train[name].dtype == "str"}
-    )
-    test = (
-        [] if test_file == "-" else [pd.read_parquet(test_file)[train.columns].astype(train.dtypes.to_dict())]
-    )
+    train = train.astype({name: "category" for name in train if name.endswith("_cat") or train[name].dtype == "str"})
+    test = [] if test_file == "-" else [pd.read_parquet(test_file)[train.columns].astype(train.dtypes.to_dict())]
     folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(y, y))
     members, member_tests, best, clock = [], [], 0.0, {"test": 0.0, "selector": 0.0}
     for name, recipe in json.loads(recipes).items():
         oof, tests = np.zeros(len(y)), []
         for rows, held in folds:
-            oof[held], *predicted = fit_fold(
-                recipe, train.iloc[rows], y[rows], [train.iloc[held], *test], clock
-            )
+            oof[held], *predicted = fit_fold(recipe, train.iloc[rows], y[rows], [train.iloc[held], *test], clock)
             tests += predicted
         started = time.perf_counter()
         rho = max((spearmanr(member, oof).statistic for member in members), default=0)
         after = (
-            2
-            * cross_val_score(
-                LogisticRegression(), logits([*members, oof]), y, cv=folds, scoring="roc_auc"
-            ).mean()
+            2 * cross_val_score(LogisticRegression(), logits([*members, oof]), y, cv=folds, scoring="roc_auc").mean()
             - 1
         )
         score = float(np.mean([2 * roc_auc_score(y[held], oof[held]) - 1 for _, held in folds]))

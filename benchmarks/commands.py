@@ -18,9 +18,7 @@ def _repeat_a_run(folder, count):
         for number in range(count):
             new = uuid.uuid4().hex
             for table in ("runs", "tags", "params", "metrics", "latest_metrics"):
-                for row in database.execute(
-                    f"SELECT * FROM {table} WHERE run_uuid = ?", [attempt.run_id]
-                ).fetchall():
+                for row in database.execute(f"SELECT * FROM {table} WHERE run_uuid = ?", [attempt.run_id]).fetchall():
                     row = [
                         cell.replace(attempt.run_id, new)
                         .replace(attempt.key, new[:24])
@@ -39,18 +37,12 @@ def run(bench):
     variants = {f"v{seed}": base | {"settings": base["settings"] | {"seed": seed}} for seed in range(11)}
     recipes.write_candidates(folder, variants)
     pairs = [
-        (harness(folder, "vet", name), recipes.by_hand(folder, {name: variants[name]}))
-        for name in list(variants)[:6]
+        (harness(folder, "vet", name), recipes.by_hand(folder, {name: variants[name]})) for name in list(variants)[:6]
     ]
-    for what, some in (
-        ("the first vet, which makes the database", pairs[:1]),
-        ("one vet, 10k rows", pairs[1:]),
-    ):
+    for what, some in (("the first vet, which makes the database", pairs[:1]), ("one vet, 10k rows", pairs[1:])):
         ours, script = (statistics.median(pair[side].seconds for pair in some) for side in (0, 1))
         difference = abs(some[0][0].lines[0]["score"] - some[0][1].lines[0]["score"])
-        bench.report(
-            what, seconds=ours, script=script, times_faster=script / ours, gini_difference=difference
-        )
+        bench.report(what, seconds=ours, script=script, times_faster=script / ours, gini_difference=difference)
     workspace, names = Workspace(folder), iter(list(variants)[6:])
     bench.report("one vet in a running Python", seconds=timed(lambda: workspace.vet(next(names)), 5)[0])
     for arguments in (

@@ -15,17 +15,11 @@ def run(bench):
     *theirs, totals = script.lines
     seconds = init.seconds + vet.seconds + predict.seconds
     bench.report(
-        "ten candidates and a submission",
-        seconds=seconds,
-        script=script.seconds,
-        times_faster=script.seconds / seconds,
+        "ten candidates and a submission", seconds=seconds, script=script.seconds, times_faster=script.seconds / seconds
     )
     bench.report("peak GiB", ours=max(init.gib, vet.gib, predict.gib), script=script.gib)
     bench.report(
-        "test rows",
-        ours=predict.seconds,
-        script=totals["test"],
-        members=sum(line["accepted"] for line in vet.lines),
+        "test rows", ours=predict.seconds, script=totals["test"], members=sum(line["accepted"] for line in vet.lines)
     )
     bench.report(
         "the rest",
@@ -35,16 +29,12 @@ def run(bench):
     )
     bench.report(
         "agreement",
-        largest_gini_difference=max(
-            abs(mine["score"] - other["score"]) for mine, other in zip(vet.lines, theirs)
-        ),
+        largest_gini_difference=max(abs(mine["score"] - other["score"]) for mine, other in zip(vet.lines, theirs)),
     )
 
     quick = recipes.TEN["lightgbm_target"]["settings"] | {"n_estimators": 5}
     more = {
-        f"more{seed}": recipes.recipe(
-            "LightGBM", ("native", "target", "counts")[seed % 3], quick | {"seed": seed}
-        )
+        f"more{seed}": recipes.recipe("LightGBM", ("native", "target", "counts")[seed % 3], quick | {"seed": seed})
         for seed in range(30)
     }
     recipes.write_candidates(folder, more)

@@ -32,9 +32,7 @@ def run(bench):
 
     def ours(assess):
         problem = Problem(target, folds, METRICS["gini"])
-        columns = [
-            Column(problem, str(place), Predictions(one[:, None])) for place, one in enumerate(predictions)
-        ]
+        columns = [Column(problem, str(place), Predictions(one[:, None])) for place, one in enumerate(predictions)]
         stack = curation.curate(problem, columns)
         return (
             stack.score.mean,

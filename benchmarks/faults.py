@@ -23,11 +23,7 @@ def _start(folder, command):
 
 def _outcome(folder):
     status = Workspace(folder).status()
-    return (
-        status.version,
-        [(member.name, round(member.weight, 4)) for member in status.members],
-        status.vetted,
-    )
+    return (status.version, [(member.name, round(member.weight, 4)) for member in status.members], status.vetted)
 
 
 def prepare(folder, command):
@@ -64,10 +60,6 @@ def run(bench, kills=200):
         faults = []
         for number in range(round(kills * share)):
             faults.append(
-                survives_kill(
-                    template, folder / str(number), command, rng.uniform(0.1, 1) * seconds, expected
-                )
+                survives_kill(template, folder / str(number), command, rng.uniform(0.1, 1) * seconds, expected)
             )
-        bench.report(
-            f"SIGKILL during {command}", kills=len(faults), faults=[fault for fault in faults if fault]
-        )
+        bench.report(f"SIGKILL during {command}", kills=len(faults), faults=[fault for fault in faults if fault])

@@ -31,9 +31,7 @@ def workspace_with_files(bench, count=40):
     (folder / "oof").mkdir()
     for place, one in enumerate(logits):
         table = pd.DataFrame({"id": ids, "p": special.expit(one + 0.004 * place * truth).astype(float)})
-        table.sample(frac=1, random_state=place).to_parquet(
-            folder / "oof" / f"oof_{place:02}.parquet", index=False
-        )
+        table.sample(frac=1, random_state=place).to_parquet(folder / "oof" / f"oof_{place:02}.parquet", index=False)
     harness(folder, "init", "labels.parquet", "--target", "y", "--id", "id")
     return folder
 
@@ -45,11 +43,7 @@ def run(bench):
     status = harness(folder, "status").lines[0]
     bench.report("40 files", seconds=vet.seconds, script=theirs, times_faster=theirs / vet.seconds)
     bench.report(
-        "stacks",
-        gini=status["score"],
-        script_gini=gini,
-        members=len(status["members"]),
-        script_members=members,
+        "stacks", gini=status["score"], script_gini=gini, members=len(status["members"]), script_members=members
     )
     extra = pd.read_parquet(folder / "oof" / "oof_00.parquet")
     extra.assign(p=extra["p"] * np.random.default_rng(1).uniform(0.9, 1, len(extra))).to_parquet(

@@ -23,28 +23,14 @@ def case(kind, rows):
     logits[-1] = logits[-1] + 0.15 * truth
     rng = np.random.default_rng(1)
     if kind == "regression":
-        return (
-            Target(Task("squared"), truth + rng.normal(size=rows)),
-            "rmse",
-            [one[:, None] + 3.3 for one in logits],
-        )
+        return (Target(Task("squared"), truth + rng.normal(size=rows)), "rmse", [one[:, None] + 3.3 for one in logits])
     if kind == "multiclass":
         shape = np.array([1, 0, -1], np.float32)
         labels = (truth[:, None] * shape + rng.gumbel(size=(rows, 3))).argmax(1)
-        noisy = (
-            (one[:, None] + 3.3) * shape + 0.1 * rng.standard_normal((rows, 3), np.float32) for one in logits
-        )
-        return (
-            Target(Task("multiclass", tuple("abc")), labels),
-            "logloss",
-            [special.softmax(one, 1) for one in noisy],
-        )
+        noisy = ((one[:, None] + 3.3) * shape + 0.1 * rng.standard_normal((rows, 3), np.float32) for one in logits)
+        return (Target(Task("multiclass", tuple("abc")), labels), "logloss", [special.softmax(one, 1) for one in noisy])
     weight = rng.uniform(0.1, 1.9, rows) if kind == "weighted" else None
-    return (
-        Target(Task("binary", tuple("01")), y, weight),
-        "gini",
-        [special.expit(one)[:, None] for one in logits],
-    )
+    return (Target(Task("binary", tuple("01")), y, weight), "gini", [special.expit(one)[:, None] for one in logits])
 
 
 def script(target, folds, predictions):
@@ -53,25 +39,15 @@ def script(target, folds, predictions):
     kind, stacked = target.task.kind, np.hstack(predictions).astype(np.float64)
     features = {"binary": special.logit, "multiclass": np.log, "regression": np.asarray}[kind](stacked)
     features = (features - features.mean(0)) / features.std(0)
-    model = (
-        linear_model.Ridge(PENALTY)
-        if kind == "regression"
-        else linear_model.LogisticRegression(C=1 / PENALTY)
-    )
-    scoring = {
-        "binary": "roc_auc",
-        "multiclass": "neg_log_loss",
-        "regression": "neg_root_mean_squared_error",
-    }[kind]
+    model = linear_model.Ridge(PENALTY) if kind == "regression" else linear_model.LogisticRegression(C=1 / PENALTY)
+    scoring = {"binary": "roc_auc", "multiclass": "neg_log_loss", "regression": "neg_root_mean_squared_error"}[kind]
     if target.weight is None:
         score = model_selection.cross_val_score(model, features, target.y, cv=folds, scoring=scoring).mean()
     else:
         from sklearn.metrics import roc_auc_score
 
         y, w = target.y, target.weight
-        fits = (
-            (model.fit(features[a], y[a], w[a]).decision_function(features[b]), b) for a, b in folds.split()
-        )
+        fits = ((model.fit(features[a], y[a], w[a]).decision_function(features[b]), b) for a, b in folds.split())
         score = np.mean([roc_auc_score(y[b], found, sample_weight=w[b]) for found, b in fits])
     return 2 * score - 1 if kind == "binary" else -score, rho
 
@@ -97,8 +73,6 @@ def run(bench):
         seconds, verdict, inputs = ours(kind, rows)
         theirs, (score, _) = timed(lambda inputs=inputs: script(*inputs), 3 if kind == "binary" else 1)
         figures = {"accepted": verdict.accepted, "scores_differ_by": abs(score - verdict.stack_after)}
-        bench.report(
-            f"{kind}, {rows:,} rows", seconds=seconds, script=theirs, times_faster=theirs / seconds, **figures
-        )
+        bench.report(f"{kind}, {rows:,} rows", seconds=seconds, script=theirs, times_faster=theirs / seconds, **figures)
     seconds = ours("binary", 10 * PORTO_ROWS)[0]
     bench.report("ten times the rows", seconds=seconds, times_longer=seconds / bench.rows[0]["seconds"])

@@ -38,8 +38,7 @@ class Bench(ExitStack):
     def report(self, what, **figures):
         self.rows.append({"what": what} | figures)
         shown = (
-            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
-            for name, value in figures.items()
+            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}" for name, value in figures.items()
         )
         print(f"{self.name}: {what}: {'  '.join(shown)}", flush=True)
         RESULTS.mkdir(exist_ok=True)
@@ -71,11 +70,7 @@ def python(folder, *arguments, memory=False):
     """Watching memory costs a little time, so it is asked for only in long runs."""
     started, peak, done = time.perf_counter(), [0], threading.Event()
     process = subprocess.Popen(
-        [sys.executable, *map(str, arguments)],
-        cwd=folder,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
+        [sys.executable, *map(str, arguments)], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
 
     def watch():

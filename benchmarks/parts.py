@@ -14,9 +14,7 @@ from harness.parts.part import Context
 
 
 def against_loops(bench):
-    train, test = (
-        real(bench.data, "porto_119k")[:2] if bench.has_data else (porto_like(71_000), porto_like(48_000, 1))
-    )
+    train, test = real(bench.data, "porto_119k")[:2] if bench.has_data else (porto_like(71_000), porto_like(48_000, 1))
     for name in ("lightgbm_sandwich", "entity_embedding"):
         folder = bench.scratch()
         recipes.init(folder, train, test)
@@ -41,14 +39,10 @@ def against_loops(bench):
 def _settings_used(folder, train, run_id):
     from mlflow import MlflowClient
 
-    rounds = int(
-        MlflowClient(f"sqlite:///{folder}/mlflow.db").get_run(run_id).data.params["chosen.n_estimators"]
-    )
+    rounds = int(MlflowClient(f"sqlite:///{folder}/mlflow.db").get_run(run_id).data.params["chosen.n_estimators"])
     settings = models.LightGBM().parameters(int(train["target"].sum() * 1.6), Task("binary"), Context())
     ours_alone = ("objective", "num_class", "tweedie_variance_power", "verbosity", "num_threads")
-    return {name: value for name, value in settings.items() if name not in ours_alone} | {
-        "n_estimators": rounds
-    }
+    return {name: value for name, value in settings.items() if name not in ours_alone} | {"n_estimators": rounds}
 
 
 def every_part(bench, rows=10_000):
@@ -57,9 +51,7 @@ def every_part(bench, rows=10_000):
     abstract = ("Model", "Sklearn", "Linear", "Encoder", "Transformer", "Bag", "Resampler")
     candidates = {name: Candidate(getattr(models, name)()) for name in models.__all__ if name not in abstract}
     candidates |= {
-        name: Candidate(quick, [getattr(encoders, name)()])
-        for name in encoders.__all__
-        if name not in abstract
+        name: Candidate(quick, [getattr(encoders, name)()]) for name in encoders.__all__ if name not in abstract
     }
     candidates |= {
         name: Candidate(quick, resampler=getattr(resamplers, name)())
@@ -88,9 +80,7 @@ def every_part(bench, rows=10_000):
         )
     ]
     for frame, options, some in setups:
-        workspace = Workspace.init(
-            frame, "target", id="id", categorical=["*_cat"], path=bench.scratch(), **options
-        )
+        workspace = Workspace.init(frame, "target", id="id", categorical=["*_cat"], path=bench.scratch(), **options)
         workspace.vet(Candidate(models.LightGBM(n_estimators=2)))  # makes the database
         for name, candidate in some.items():
             seconds, (attempt,) = timed(lambda: workspace.vet([candidate]))  # noqa: B023

@@ -29,8 +29,7 @@ def gini(y, predicted):
 def held_out(pool, stack):
     places = [list(pool["names"]).index(member.name) for member in stack.members]
     return gini(
-        pool["y_held"],
-        BINARY.family.link(pool["held"][:, places].astype(float)) @ stack.plain_coefficients()[0],
+        pool["y_held"], BINARY.family.link(pool["held"][:, places].astype(float)) @ stack.plain_coefficients()[0]
     )
 
 
@@ -38,10 +37,7 @@ def greedy(pool, rounds=25):
     """Ensemble selection as AutoGluon does it: add the best with replacement, and keep the best prefix."""
     chosen, scores = [], []
     for _ in range(rounds):
-        found = [
-            gini(pool["y"], pool["oof"][:, [*chosen, place]].sum(axis=1))
-            for place in range(len(pool["names"]))
-        ]
+        found = [gini(pool["y"], pool["oof"][:, [*chosen, place]].sum(axis=1)) for place in range(len(pool["names"]))]
         chosen.append(int(np.argmax(found)))
         scores.append(max(found))
     return gini(pool["y_held"], pool["held"][:, chosen[: np.argmax(scores) + 1]].sum(axis=1))
@@ -52,9 +48,9 @@ def useless(kind, pool, stack, folds, rng):
     if kind == "random column":
         return rng.random(rows)
     if kind == "trained on noise":
-        return cross_val_predict(
-            Ridge(), rng.standard_normal((rows, 10), np.float32), pool["y"], cv=folds
-        ).clip(1e-3, 1 - 1e-3)
+        return cross_val_predict(Ridge(), rng.standard_normal((rows, 10), np.float32), pool["y"], cv=folds).clip(
+            1e-3, 1 - 1e-3
+        )
     member = BINARY.family.link(
         pool["oof"][:, list(pool["names"]).index(rng.choice([one.name for one in stack.members]))]
     )
@@ -68,8 +64,7 @@ def run(bench):
         folds = Folds(pool["fold"])
         problem = Problem(Target(BINARY, pool["y"]), folds, metrics.METRICS["gini"])
         columns = [
-            Column(problem, name, Predictions(pool["oof"][:, [place]]))
-            for place, name in enumerate(pool["names"])
+            Column(problem, name, Predictions(pool["oof"][:, [place]])) for place, name in enumerate(pool["names"])
         ]
         stacks = [
             curation.vet_in_turn(
@@ -86,8 +81,7 @@ def run(bench):
         leads.append([vetted - best, curated - by_greedy])
         bench.report(table, best_single=best, vetted=vetted, greedy=by_greedy, curated=curated)
         alarms += sum(
-            leaks.far_above(mine, other, leaks.gini_error(pool["y"], True))
-            for mine, other in permutations(own, 2)
+            leaks.far_above(mine, other, leaks.gini_error(pool["y"], True)) for mine, other in permutations(own, 2)
         )
         for against, stack, kinds in (("an empty", Ensemble(problem), 2), ("a full", stacks[0], 3)):
             for kind in ("random column", "trained on noise", "member plus noise")[:kinds]:

@@ -11,8 +11,24 @@ _ENCODERS = {
     "one_hot": "[encoders.OneHot()]",
     "linear": "[encoders.OneHot()]",
 }
-_LIGHTGBM = {"n_estimators": 150, "learning_rate": 0.06, "num_leaves": 16, "min_child_samples": 100, "colsample_bytree": 0.6, "subsample": 0.8, "subsample_freq": 1, "reg_lambda": 5.0}  # fmt: skip
-_XGBOOST = {"n_estimators": 120, "learning_rate": 0.1, "max_depth": 4, "subsample": 0.8, "colsample_bytree": 0.6, "min_child_weight": 5}  # fmt: skip
+_LIGHTGBM = {
+    "n_estimators": 150,
+    "learning_rate": 0.06,
+    "num_leaves": 16,
+    "min_child_samples": 100,
+    "colsample_bytree": 0.6,
+    "subsample": 0.8,
+    "subsample_freq": 1,
+    "reg_lambda": 5.0,
+}
+_XGBOOST = {
+    "n_estimators": 120,
+    "learning_rate": 0.1,
+    "max_depth": 4,
+    "subsample": 0.8,
+    "colsample_bytree": 0.6,
+    "min_child_weight": 5,
+}
 
 
 def recipe(library, encoding, settings, **more):
@@ -30,10 +46,7 @@ TEN = {
     "lightgbm_random": recipe("LightGBM", "counts", _LIGHTGBM | {"extra_trees": True, "learning_rate": 0.12}),
     "lightgbm_wide": recipe("LightGBM", "counts", _LIGHTGBM | {"num_leaves": 48, "n_estimators": 80}),
     "xgboost_sandwich": recipe(
-        "XGBoost",
-        "counts",
-        _XGBOOST | {"n_estimators": 30, "learning_rate": 0.25, "max_depth": 3},
-        sandwich=True,
+        "XGBoost", "counts", _XGBOOST | {"n_estimators": 30, "learning_rate": 0.25, "max_depth": 3}, sandwich=True
     ),
 }
 
@@ -41,9 +54,7 @@ TEN = {
 def write_candidates(folder, recipes):
     for name, one in recipes.items():
         settings = one["settings"] | (
-            {"library_defaults": True}
-            if "n_estimators" in one["settings"] and one["library"] != "ExtraTrees"
-            else {}
+            {"library_defaults": True} if "n_estimators" in one["settings"] and one["library"] != "ExtraTrees" else {}
         )
         resampler = "resamplers.Sandwich()" if one.get("sandwich") else None
         (folder / "candidates" / f"{name}.py").write_text(
@@ -65,6 +76,4 @@ def init(folder, train, test=None, target="target"):
 
 def by_hand(folder, recipes, target="target", memory=False):
     test = "test.parquet" if (folder / "test.parquet").exists() else "-"
-    return python(
-        folder, HERE / "by_hand.py", "train.parquet", test, target, json.dumps(recipes), memory=memory
-    )
+    return python(folder, HERE / "by_hand.py", "train.parquet", test, target, json.dumps(recipes), memory=memory)

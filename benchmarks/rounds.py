@@ -34,13 +34,11 @@ def by_pilot(settings, table, y, folds):
         : 2 if np.bincount(y).min() < 5000 else 1
     ]
     counts = [
-        stopped(settings, table, y, *split, patience(settings["learning_rate"]))[0].best_iteration
-        for split in inner
+        stopped(settings, table, y, *split, patience(settings["learning_rate"]))[0].best_iteration for split in inner
     ]
     rounds = max(round(1.1 * np.exp(np.mean(np.log(counts)))), 10)
     return [
-        (lightgbm.train(settings, lightgbm.Dataset(table.iloc[rows], y[rows]), rounds), rounds)
-        for rows, _ in folds
+        (lightgbm.train(settings, lightgbm.Dataset(table.iloc[rows], y[rows]), rounds), rounds) for rows, _ in folds
     ]
 
 
@@ -49,9 +47,7 @@ def by_curves(settings, table, y, folds):
         *(stopped(settings, table, y, *split, 2 * patience(settings["learning_rate"])) for split in folds)
     )
     curves = np.array([curve[: min(map(len, curves))] for curve in curves])
-    return [
-        (booster, max(int((curves.sum(0) - own).argmin()) + 1, 10)) for booster, own in zip(boosters, curves)
-    ]
+    return [(booster, max(int((curves.sum(0) - own).argmin()) + 1, 10)) for booster, own in zip(boosters, curves)]
 
 
 def _score(scheme, table, y):
@@ -77,8 +73,7 @@ def run(bench):
             results.append(_score(scheme, table, y))
     for scheme, results in found.items():
         shuffled = [
-            _score(scheme, table[:2000], np.random.default_rng(seed).permutation(y[:2000]))[0]
-            for seed in range(30)
+            _score(scheme, table[:2000], np.random.default_rng(seed).permutation(y[:2000]))[0] for seed in range(30)
         ]
         gini, seconds = np.mean(results, axis=0)
         bench.report(

@@ -45,16 +45,11 @@ def ten_times(bench):
         recipes.write_candidates(folder, one)
         vet = harness(folder, "vet", *one, memory=True)
         found.append(
-            (
-                init.seconds + vet.seconds - vet.lines[0]["fit_seconds"] / os.cpu_count(),
-                max(init.gib, vet.gib),
-            )
+            (init.seconds + vet.seconds - vet.lines[0]["fit_seconds"] / os.cpu_count(), max(init.gib, vet.gib))
         )
         bench.report(f"init and vet, {rows:,} rows", own_seconds=found[-1][0], gib=found[-1][1])
     bench.report(
-        "ten times the rows",
-        times_longer=found[1][0] / found[0][0],
-        times_the_memory=found[1][1] / found[0][1],
+        "ten times the rows", times_longer=found[1][0] / found[0][0], times_the_memory=found[1][1] / found[0][1]
     )
 
 

@@ -48,6 +48,4 @@ def run(bench):
 def all_of_them(bench):
     train, _, about = real(bench.data, "porto_19k")
     for attempt in Workspace.init(train, about["target"], path=bench.scratch(), missing=["-1"]).vet(all=True):
-        bench.report(
-            attempt.candidate, gini=attempt.score, core_seconds=attempt.core_seconds, verdict=attempt.outcome
-        )
+        bench.report(attempt.candidate, gini=attempt.score, core_seconds=attempt.core_seconds, verdict=attempt.outcome)

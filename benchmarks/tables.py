@@ -8,16 +8,7 @@ from scipy import optimize, special
 from sklearn.model_selection import train_test_split
 
 PORTO_ROWS, PORTO_TEST_ROWS = 595_212, 892_816
-EIGHT = (
-    "porto_119k",
-    "porto_19k",
-    "bemtpl97",
-    "aus_datacar",
-    "amazon_access",
-    "criteo_12k",
-    "adult",
-    "bank_marketing",
-)
+EIGHT = ("porto_119k", "porto_19k", "bemtpl97", "aus_datacar", "amazon_access", "criteo_12k", "adult", "bank_marketing")
 _LEVELS = (4, 2, 7, 12, 2, 2, 10, 2, 18, 2, 2, 5, 3, 104)
 
 
@@ -62,8 +53,7 @@ def candidate_logits(rows, count, seed=0, rate=0.036):
     rng = np.random.default_rng(seed)
     truth, shared = 0.6 * rng.standard_normal((2, rows), np.float32)
     logits = [
-        0.7 * (truth + 0.6 * shared + 0.25 * rng.standard_normal(rows, np.float32))
-        + np.float32(special.logit(rate))
+        0.7 * (truth + 0.6 * shared + 0.25 * rng.standard_normal(rows, np.float32)) + np.float32(special.logit(rate))
         for _ in range(count)
     ]
     return _labels(truth, rate, rng), logits, truth

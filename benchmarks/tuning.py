@@ -41,9 +41,7 @@ def shuffled(bench):
     for seed in range(20):
         table = train.sample(1000, random_state=seed)
         table[about["target"]] = np.random.default_rng(seed).permutation(table[about["target"]].to_numpy())
-        first, second = (
-            Workspace.init(table, about["target"], seed=seed, path=bench.scratch()) for _ in range(2)
-        )
+        first, second = (Workspace.init(table, about["target"], seed=seed, path=bench.scratch()) for _ in range(2))
         status = first.search(5)
         tried.append(status.vetted)
         quiet["search"] += any("Nothing was learned" in note for note in status.notes)

@@ -34,9 +34,7 @@ class Candidate:
         if not isinstance(self.model, Model):
             object.__setattr__(self, "model", Sklearn(self.model))
         if not isinstance(self.resampler, Resampler | None):
-            raise UserError(
-                f"A resampler is one of harness.resamplers, such as Sandwich(), not {self.resampler!r}."
-            )
+            raise UserError(f"A resampler is one of harness.resamplers, such as Sandwich(), not {self.resampler!r}.")
         if self.seeds < 1:
             raise UserError(f"seeds counts the fits to average, so it is at least 1, not {self.seeds}.")
 
@@ -93,9 +91,7 @@ def _changed(old: Any, rest: str, value: Any, path: str) -> Any:
     place, _, rest = rest.partition("__")
     if not place.isdigit() or int(place) >= len(old):
         raise UserError(f"{path!r} names no setting. Encoders go by position, as in encoders__0__smoothing.")
-    return [
-        _changed(item, rest, value, path) if index == int(place) else item for index, item in enumerate(old)
-    ]
+    return [_changed(item, rest, value, path) if index == int(place) else item for index, item in enumerate(old)]
 
 
 @dataclass(frozen=True)
@@ -107,9 +103,7 @@ class Blend:
 
     def __post_init__(self) -> None:
         if not isinstance(self.weights, Mapping) or not self.weights:
-            raise UserError(
-                'A blend takes names and weights, as in Blend({"lightgbm_base": 0.5, "rgf": 0.5}).'
-            )
+            raise UserError('A blend takes names and weights, as in Blend({"lightgbm_base": 0.5, "rgf": 0.5}).')
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Bag:
 class Resampler(Part):
     """Subclass this for a plan of your own. The shift that it gives probabilities is undone for you."""
 
-    tasks = ("binary", "multiclass")
+    tasks: ClassVar[tuple[str, ...]] = ("binary", "multiclass")
 
     def plan(self, y: np.ndarray, rng: np.random.Generator) -> list[Bag]:
         raise NotImplementedError
@@ -35,9 +35,7 @@ class _ToRatio(Resampler):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         if not isinstance(self.ratio, int | float) or self.ratio <= 0:
-            raise UserError(
-                f"{self.label}'s ratio must be a number above 0, not {self.ratio!r}. 1 is balanced."
-            )
+            raise UserError(f"{self.label}'s ratio must be a number above 0, not {self.ratio!r}. 1 is balanced.")
 
     def _growth(self, y: np.ndarray) -> np.ndarray:
         """By what factor each class must grow. The largest one stays, and none shrinks."""
@@ -70,8 +68,7 @@ class Downsample(_ToRatio):
         classes = [np.flatnonzero(y == label) for label in np.unique(y)]
         size = max(round(min(map(len, classes)) / min(self.ratio, 1)), 1)
         return [
-            Bag(np.sort(np.concatenate([rng.permutation(rows)[:size] for rows in classes])))
-            for _ in range(self.bags)
+            Bag(np.sort(np.concatenate([rng.permutation(rows)[:size] for rows in classes]))) for _ in range(self.bags)
         ]
 
 
@@ -85,10 +82,7 @@ class Sandwich(Resampler):
     def plan(self, y: np.ndarray, rng: np.random.Generator) -> list[Bag]:
         minority, majority = sorted((np.flatnonzero(y == 1), np.flatnonzero(y == 0)), key=len)
         parts = int(np.clip(round(len(majority) / max(len(minority), 1)), 1, self.max_parts))
-        return [
-            Bag(np.sort(np.append(part, minority)))
-            for part in np.array_split(rng.permutation(majority), parts)
-        ]
+        return [Bag(np.sort(np.append(part, minority))) for part in np.array_split(rng.permutation(majority), parts)]
 
 
 def repeated(times: np.ndarray, rng: np.random.Generator) -> np.ndarray:

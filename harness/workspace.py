@@ -61,9 +61,7 @@ class Workspace:
         return workspace
 
     def _session(self, warm: bool = False) -> "Session":
-        if (
-            warm and self.scheduler is None
-        ):  # workers import their libraries while this process imports its own
+        if warm and self.scheduler is None:  # workers import their libraries while this process imports its own
             from harness.training.workers import shared_pool
 
             config = read_config(self.root)
@@ -96,9 +94,7 @@ class Workspace:
 
         One candidate gives its `Attempt`, and raises if it fails. Several give a list, failures included.
         """
-        flat = [
-            one for given in candidates for one in (given if isinstance(given, list | tuple) else [given])
-        ]
+        flat = [one for given in candidates for one in (given if isinstance(given, list | tuple) else [given])]
         options = {"all": all, "dry_run": dry_run, "name": name, "test_predictions": test_predictions}
         outcomes = list(self.vet_each(*flat, **options, allow_other_folds=allow_other_folds, trust=trust))
         asked = [attempt for attempt, _ in outcomes if dry_run or not attempt.dry_run]  # not a blend's parts
@@ -186,9 +182,7 @@ class Workspace:
 
         with self._session() as session:
             yield from (
-                [out_of_fold(session, rows, version, candidate)]
-                if oof
-                else predict(session, rows, version, candidate)
+                [out_of_fold(session, rows, version, candidate)] if oof else predict(session, rows, version, candidate)
             )
 
     def predict(
@@ -254,12 +248,7 @@ class Workspace:
             return session.rows.folds
 
     def export(
-        self,
-        output: PathLike,
-        *,
-        version: int | None = None,
-        candidate: str | None = None,
-        register: str | None = None,
+        self, output: PathLike, *, version: int | None = None, candidate: str | None = None, register: str | None = None
     ) -> str | None:
         """Saves an MLflow pyfunc model. With `register`, returns its version under that name in the registry."""
         from harness.workflows.export import export

@@ -34,9 +34,7 @@ def make_table(rows=1200, seed=0, task="binary"):
         "binary": (rng.random(rows) < expit(signal - 1.2)).astype(int),
         "regression": (10 * np.exp(0.25 * signal + 0.2 * rng.normal(size=rows))).round(3),
         "counts": rng.poisson(np.exp(0.4 * signal - 1)),
-        "multiclass": np.array(["low", "mid", "high"])[
-            np.digitize(signal + rng.logistic(size=rows), [-1, 1.5])
-        ],
+        "multiclass": np.array(["low", "mid", "high"])[np.digitize(signal + rng.logistic(size=rows), [-1, 1.5])],
     }[task]
     cities = np.array(["Oslo", "Bern", "Lima", "São Paulo", "Rome", "Kyiv", "Doha", "Suva"])[city]
     columns = {"a": a, "b": b, "c": np.where(rng.random(rows) < 0.05, np.nan, c), "city": cities}
@@ -55,9 +53,7 @@ def gini(y, predicted, **options):
 
 def start(folder, *arguments, module="harness", **options):
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    return subprocess.Popen(
-        command, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
-    )
+    return subprocess.Popen(command, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
 
 
 def run(folder, *arguments, status=0, **options):
@@ -137,9 +133,7 @@ def serving(arguments, url, folder, **environment):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | environment
     with open(Path(folder, "server.log"), "a") as log:
-        process = subprocess.Popen(
-            list(map(str, arguments)), cwd=folder, env=environment, stdout=log, stderr=log
-        )
+        process = subprocess.Popen(list(map(str, arguments)), cwd=folder, env=environment, stdout=log, stderr=log)
     try:
         wait_until(lambda: answers(url) or process.poll() is not None)
         assert process.poll() is None, Path(folder, "server.log").read_text()

@@ -18,23 +18,17 @@ from harness.workspace import Workspace
 STARTED = time.time()  # budgets count from here
 Command = Callable[..., Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines and nothing else.")
-max_members_option = click.option(
-    "--max-members", type=int, metavar="N", help="Keep at most this many members."
-)
+max_members_option = click.option("--max-members", type=int, metavar="N", help="Keep at most this many members.")
 
 
 def training_options(command: Command) -> Command:
     command = click.option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster.")(command)
     limit = click.FloatRange(0, min_open=True)
-    return click.option("--time-limit", type=limit, metavar="SECONDS", help="Kill a fit that takes longer.")(
-        command
-    )
+    return click.option("--time-limit", type=limit, metavar="SECONDS", help="Kill a fit that takes longer.")(command)
 
 
 def model_options(command: Command) -> Command:
-    command = click.option("--candidate", metavar="NAME", help="One vetted candidate, member or not.")(
-        command
-    )
+    command = click.option("--candidate", metavar="NAME", help="One vetted candidate, member or not.")(command)
     return click.option("--version", type=int, metavar="N", help="An earlier stack.")(command)
 
 
@@ -59,13 +53,9 @@ def harness() -> None:
 @click.option("--id", metavar="COL", help="Names each row in output, and aligns predictions files.")
 @click.option("--positive", metavar="LABEL", help="The class whose probability is predicted.")
 @click.option("--drop", metavar="COL", multiple=True, help="Never a feature. Repeatable; globs work.")
-@click.option(
-    "--categorical", metavar="GLOB", multiple=True, help="Categories, whatever they hold. Repeatable."
-)
+@click.option("--categorical", metavar="GLOB", multiple=True, help="Categories, whatever they hold. Repeatable.")
 @click.option("--missing", metavar="VALUE", multiple=True, help="A value that means missing. Repeatable.")
-@click.option(
-    "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where the file leaves it open."
-)
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where the file leaves it open.")
 @click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2024.")
 @click.option("--weight", metavar="COL", help="Row weights.")
 @click.option("--exposure", metavar="COL", help="Predicted amounts are proportional to this.")
@@ -84,9 +74,7 @@ def harness() -> None:
 @json_option
 def init(train: str | None, as_json: bool, **options: Any) -> None:
     """Make this folder a workspace for the table TRAIN."""
-    understood = Workspace.init(
-        train, **{name: value for name, value in options.items() if value != ()}
-    ).understood
+    understood = Workspace.init(train, **{name: value for name, value in options.items() if value != ()}).understood
     assert understood is not None
     following = "Wrote harness.toml. Next: `harness vet lightgbm_base`, or `harness search --budget 60`."
     say(as_json, asdict(understood.config) | {"notes": understood.notes}, f"{understood}\n{following}")
@@ -103,11 +91,7 @@ def init(train: str | None, as_json: bool, **options: Any) -> None:
 @training_options
 @json_option
 def vet(
-    candidates: tuple[str, ...],
-    scheduler: str | None,
-    time_limit: float | None,
-    as_json: bool,
-    **options: Any,
+    candidates: tuple[str, ...], scheduler: str | None, time_limit: float | None, as_json: bool, **options: Any
 ) -> None:
     """Train and judge candidates, in order.
 
@@ -125,9 +109,7 @@ def vet(
 
 
 @harness.command()
-@click.option(
-    "--adjusted", is_flag=True, help="Add the selection-adjusted score and the members' contributions."
-)
+@click.option("--adjusted", is_flag=True, help="Add the selection-adjusted score and the members' contributions.")
 @json_option
 def status(adjusted: bool, as_json: bool) -> None:
     """Show the stack and every verdict."""
@@ -161,18 +143,12 @@ def revert(version: int, as_json: bool) -> None:
 
 @harness.command()
 @click.argument("candidate")
-@click.option(
-    "--trials", type=int, metavar="N", help="Trials in the session, earlier ones included; 30 by default."
-)
+@click.option("--trials", type=int, metavar="N", help="Trials in the session, earlier ones included; 30 by default.")
 @click.option("--budget", type=float, metavar="SECONDS", help="Stop after this long.")
-@click.option(
-    "--objective", type=click.Choice(["stack", "own"]), default="stack", help="Its gain, or its own score."
-)
+@click.option("--objective", type=click.Choice(["stack", "own"]), default="stack", help="Its gain, or its own score.")
 @training_options
 @json_option
-def tune(
-    candidate: str, scheduler: str | None, time_limit: float | None, as_json: bool, **options: Any
-) -> None:
+def tune(candidate: str, scheduler: str | None, time_limit: float | None, as_json: bool, **options: Any) -> None:
     """Tune a candidate for what it adds to the stack."""
     workspace = Workspace(".", scheduler, time_limit)
     tuning = workspace.tune(candidate, started=STARTED, **options)
@@ -202,9 +178,7 @@ def search(
     """Propose, vet and curate within a time budget."""
 
     def progress(attempt: Attempt) -> None:
-        click.echo(
-            printing.printable(f"{time.time() - STARTED:6.1f} s  {printing.attempt_line(attempt)}"), err=True
-        )
+        click.echo(printing.printable(f"{time.time() - STARTED:6.1f} s  {printing.attempt_line(attempt)}"), err=True)
 
     show(Workspace(".", scheduler, time_limit).search(budget, max_members, progress, STARTED), as_json)
 
@@ -258,11 +232,7 @@ def export(output: str, as_json: bool, **options: Any) -> None:
     """Save the stack as an MLflow model."""
     version = Workspace().export(output, **options)
     registered = f" Registered as {options['register']}, version {version}." if version else ""
-    say(
-        as_json,
-        {"folder": output, "registered_version": version},
-        f"Wrote the model to {output}.{registered}",
-    )
+    say(as_json, {"folder": output, "registered_version": version}, f"Wrote the model to {output}.{registered}")
 
 
 @harness.command()
@@ -293,7 +263,5 @@ def disk(free: bool, as_json: bool) -> None:
     say(
         as_json,
         sizes,
-        "\n".join(
-            f"{name:<7}{size / 1e6:10,.1f} MB" for name, size in sizes.items() if free or name != "freed"
-        ),
+        "\n".join(f"{name:<7}{size / 1e6:10,.1f} MB" for name, size in sizes.items() if free or name != "freed"),
     )

@@ -49,9 +49,7 @@ def attempt_text(attempt: Attempt, link: str | None) -> str:
         if attempt.environments:
             facts["by env"] = environments(attempt.environments, attempt.worst_environment)
         lines += [f"  {name:<8} {text}" for name, text in facts.items()]
-    lines += [
-        f"  note     {note}" for note in [*attempt.notes, *(f"Marked: {mark}." for mark in attempt.marks)]
-    ]
+    lines += [f"  note     {note}" for note in [*attempt.notes, *(f"Marked: {mark}." for mark in attempt.marks)]]
     return "\n".join(lines + ([f"  run      {attempt.seconds:.1f} s, {link}"] if link else []))
 
 
@@ -67,9 +65,7 @@ def attempt_line(attempt: Attempt) -> str:
 def status_text(status: Status, with_attempts: bool) -> str:
     lines = [status.headline, *table(status.stack.rows())]
     if status.stack.environments:
-        lines.append(
-            f"By environment: {environments(status.stack.environments, status.stack.worst_environment)}"
-        )
+        lines.append(f"By environment: {environments(status.stack.environments, status.stack.worst_environment)}")
     if status.members:
         lines.append(
             "CV flatters a stack"

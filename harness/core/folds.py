@@ -83,9 +83,7 @@ def outer_folds(target: Target, count: int, seed: int) -> Folds:
     of_row = np.empty(len(target), np.int16)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # init names rare classes itself
-        for fold, (_, rows) in enumerate(
-            splitter(count, shuffle=True, random_state=seed).split(of_row, target.y)
-        ):
+        for fold, (_, rows) in enumerate(splitter(count, shuffle=True, random_state=seed).split(of_row, target.y)):
             of_row[rows] = fold
     return Folds(of_row)
 

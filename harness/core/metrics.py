@@ -26,16 +26,12 @@ class Metric:
         """The score of rows × outputs, and values that add up to its sampling error where they are known."""
         weights = {} if target.weight is None else {"sample_weight": target.weight}
         try:
-            score = float(
-                self.function(target.y, predicted[:, 0] if predicted.shape[1] == 1 else predicted, **weights)
-            )
+            score = float(self.function(target.y, predicted[:, 0] if predicted.shape[1] == 1 else predicted, **weights))
         except Exception as error:
             call = "(y_true, y_pred, sample_weight=...)" if weights else "(y_true, y_pred)"
             raise UserError(f"The metric {self.name!r} failed when called as {call}: {error!r}") from error
         if not np.isfinite(score):
-            raise UserError(
-                f"The metric {self.name!r} gave {score}. It must give a number for a constant too."
-            )
+            raise UserError(f"The metric {self.name!r} gave {score}. It must give a number for a constant too.")
         return score, None
 
     @property

@@ -58,7 +58,7 @@ class Attempt:
     marks: list[str] = field(default_factory=list)  # doubts that follow it into every stack
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
-    fit_seconds: float = 0.0  # inside the model's own fit and predict, summed over workers
+    fit_seconds: float = 0.0  # core-seconds inside the model's own fit and predict
     core_seconds: float = 0.0  # all of the workers' time, encoding included
 
     def __getattr__(self, name: str) -> Any:
@@ -85,11 +85,7 @@ class Attempt:
     def flat(self) -> dict[str, Any]:
         """Every field at one level, as `--json` prints it."""
         own = {name: value for name, value in vars(self).items() if name != "verdict"}
-        return (
-            own
-            | {name: getattr(self, name) for name in Verdict.__dataclass_fields__}
-            | {"outcome": self.outcome}
-        )
+        return own | {name: getattr(self, name) for name in Verdict.__dataclass_fields__} | {"outcome": self.outcome}
 
     def row(self) -> dict[str, str]:
         """The figures that a table of attempts shows."""
@@ -108,7 +104,8 @@ class Attempt:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Attempt":
-        return cls(**values | {"verdict": values["verdict"] and Verdict(**values["verdict"])})
+        values = values | {"verdict": values["verdict"] and Verdict(**values["verdict"])}
+        return cls(**values)
 
 
 class Attempts(list[Attempt]):
@@ -188,7 +185,7 @@ class Stack:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Stack":
-        nested = {
+        nested: dict[str, Any] = {
             "members": [Member(**member) for member in values["members"]],
             "joined": values["joined"] and Attempt.from_dict(values["joined"]),
             "curation": values["curation"] and Curation(**values["curation"]),
@@ -283,9 +280,7 @@ class Evaluation:
         return f"{self.metric} {figure(self.score)} ± {figure(self.score_se)} on {self.rows:,} rows."
 
     def _repr_html_(self) -> str:
-        environments = [
-            {"environment": name, self.metric: figure(score)} for name, score in self.environments.items()
-        ]
+        environments = [{"environment": name, self.metric: figure(score)} for name, score in self.environments.items()]
         return f"<p>{escape(self.headline)}</p>{html_table(self.table())}{html_table(environments)}"
 
 
@@ -307,7 +302,5 @@ def html_table(rows: list[dict[str, str]]) -> str:
     if not rows:
         return ""
     head = "".join(f"<th>{escape(name)}</th>" for name in rows[0])
-    body = "".join(
-        "<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row.values()) + "</tr>" for row in rows
-    )
+    body = "".join("<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row.values()) + "</tr>" for row in rows)
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"

@@ -30,7 +30,7 @@ class Task:
         return FAMILIES[self.loss](self.floor, self.power)
 
     @property
-    def dtype(self) -> type:
+    def dtype(self) -> type[np.floating[Any]]:
         return np.float64 if self.kind == "regression" else np.float32
 
 

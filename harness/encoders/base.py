@@ -77,7 +77,5 @@ def is_number(column: pd.Series) -> bool:
 
 def number_values(column: pd.Series, encoder: Encoder) -> np.ndarray:
     if not is_number(column):
-        raise UserError(
-            f'{encoder.label} takes numbers, but {column.name!r} is a category. Add kind="number".'
-        )
+        raise UserError(f'{encoder.label} takes numbers, but {column.name!r} is a category. Add kind="number".')
     return as_float32(column.to_numpy())

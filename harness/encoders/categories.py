@@ -21,11 +21,7 @@ class Native(ColumnEncoder):
     numbers_as_categories: bool = False
 
     def fit_column(self, column: pd.Series) -> Any:
-        return (
-            None
-            if is_number(column) and not self.numbers_as_categories
-            else fit_levels(column, self.min_count)
-        )
+        return None if is_number(column) and not self.numbers_as_categories else fit_levels(column, self.min_count)
 
     def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
         if fitted is None:
@@ -90,9 +86,7 @@ class Hashing(Encoder):
             rows, values = distinct(frame[name])  # each level is hashed once, not once a row
             found[:, place] = hasher.transform([f"{name}={value}"] for value in values.tolist()).indices[rows]
         starts = np.arange(len(frame) + 1) * frame.shape[1]
-        counts = sparse.csr_matrix(
-            (np.ones(found.size, np.float32), found.ravel(), starts), (len(frame), self.buckets)
-        )
+        counts = sparse.csr_matrix((np.ones(found.size, np.float32), found.ravel(), starts), (len(frame), self.buckets))
         counts.sum_duplicates()
         return counts
 

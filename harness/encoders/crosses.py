@@ -52,9 +52,7 @@ class Crosses(Encoder):
             centred = y - np.average(y, weights=target.weight)
             excess = np.bincount(codes, centred if target.weight is None else centred * target.weight)
             strength += between_levels(mass, excess, float(y.var()))
-        return (
-            strength / np.count_nonzero(mass) ** 0.25
-        )  # many small levels are hard to learn from once crossed
+        return strength / np.count_nonzero(mass) ** 0.25  # many small levels are hard to learn from once crossed
 
     def _cross(self, state: State, frame: pd.DataFrame) -> pd.DataFrame:
         coded = {name: self._codes(fitted, frame[name]) for name, fitted in state["columns"].items()}
@@ -69,9 +67,7 @@ class Crosses(Encoder):
 
     def fit(self, frame: pd.DataFrame, target: labels.Target, context: Context) -> tuple[State, Matrix]:
         fitted = {
-            name: quantile_edges(number_values(column, self), self.bins)
-            if is_number(column)
-            else fit_levels(column)
+            name: quantile_edges(number_values(column, self), self.bins) if is_number(column) else fit_levels(column)
             for name, column in frame.items()
         }
         count = len(fitted)

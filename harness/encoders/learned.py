@@ -51,9 +51,7 @@ class Embeddings(Embedding, Encoder):
 
 
 def _beside(matrix: Matrix, vectors: list[np.ndarray]) -> Matrix:
-    return Matrix(
-        matrix.rows, [*matrix.numbers, *(np.ascontiguousarray(row) for block in vectors for row in block)]
-    )
+    return Matrix(matrix.rows, [*matrix.numbers, *(np.ascontiguousarray(row) for block in vectors for row in block)])
 
 
 class Autoencoder(Denoising, Encoder):
@@ -62,15 +60,11 @@ class Autoencoder(Denoising, Encoder):
     DEFAULT_KIND = "all"
 
     def _inputs(self, state: State, frame: pd.DataFrame) -> Matrix:
-        pieces = [
-            _preparer(column).encode_column(state["columns"][name], column) for name, column in frame.items()
-        ]
+        pieces = [_preparer(column).encode_column(state["columns"][name], column) for name, column in frame.items()]
         return Matrix.join(len(frame), pieces)
 
     def fit(self, frame: pd.DataFrame, target: Target, context: Context) -> tuple[State, Matrix]:
-        state: State = {
-            "columns": {name: _preparer(column).fit_column(column) for name, column in frame.items()}
-        }
+        state: State = {"columns": {name: _preparer(column).fit_column(column) for name, column in frame.items()}}
         inputs = self._inputs(state, frame)
         state["denoiser"] = self.fit_denoiser(inputs, context)
         return state, activations(state["denoiser"], inputs)

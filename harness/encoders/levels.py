@@ -7,31 +7,26 @@ import pyarrow.compute as pc
 
 from harness.parts.part import State
 
-_MISSING = "\x00"  # sorts first, and is in no real level
+_MISSING = pa.array(["\x00"], pa.large_string())  # sorts first, and is in no real level
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray | pa.Array]:
     """Each row's place among sorted values. Missing is a value of its own."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        texts = pa.chunked_array(
-            [[_MISSING], pa.array(column.cat.categories.astype("str"))], pa.large_string()
-        )
-        return column.cat.codes.to_numpy().astype(np.int32) + 1, texts.combine_chunks()
+        texts = pa.array(column.array.categories.array, pa.large_string())
+        texts = pa.concat_arrays([_MISSING, *getattr(texts, "chunks", [texts])])
+        return column.array.codes.astype(np.intp) + 1, texts
     values = column.to_numpy()
     if values.dtype.kind == "f":
         values = np.nan_to_num(values.astype(np.float64), nan=-np.inf) + 0.0
     return pd.factorize(values, sort=True)
 
 
-def fit_levels(
-    column: pd.Series, min_count: int = 1, most: int | None = None, by_frequency: bool = True
-) -> State:
+def fit_levels(column: pd.Series, min_count: int = 1, most: int | None = None, by_frequency: bool = True) -> State:
     """Levels seen at least `min_count` times, the commonest first or else in alphabetical order."""
     places, values = distinct(column)
     counts = np.bincount(places, minlength=len(values))
-    kept = np.argsort(-counts, kind="stable")[
-        : min(np.count_nonzero(counts >= max(min_count, 1)), most or len(counts))
-    ]
+    kept = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts >= max(min_count, 1)), most or len(counts))]
     kept = kept if by_frequency else np.sort(kept)
     return {"values": values.take(kept), "counts": counts[kept].astype(np.int32)}
 
@@ -41,11 +36,7 @@ def level_codes(levels: State, column: pd.Series) -> np.ndarray:
     known = levels["values"]
     if isinstance(known, np.ndarray):
         values = column.to_numpy()
-        values = (
-            np.nan_to_num(values.astype(np.float64), nan=-np.inf) + 0.0
-            if values.dtype.kind == "f"
-            else values
-        )
+        values = np.nan_to_num(values.astype(np.float64), nan=-np.inf) + 0.0 if values.dtype.kind == "f" else values
         return pc.index_in(values, value_set=pa.array(known)).fill_null(-1).to_numpy() + np.int32(1)
     places, texts = distinct(column)
     return (pc.index_in(texts, value_set=known).fill_null(-1).to_numpy() + np.int32(1))[places]

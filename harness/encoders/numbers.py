@@ -22,11 +22,7 @@ class _ByRank(ColumnEncoder):
             return {"values": np.zeros(1), "shares": np.full(1, 0.5), "gaps": True}
         marks = np.unique(present[np.linspace(0, len(present) - 1, 1000).astype(int)])
         middles = (np.searchsorted(present, marks) + np.searchsorted(present, marks, "right")) / 2
-        return {
-            "values": marks.astype(float),
-            "shares": middles / len(present),
-            "gaps": len(present) < len(values),
-        }
+        return {"values": marks.astype(float), "shares": middles / len(present), "gaps": len(present) < len(values)}
 
     def _distinct_shares(self, fitted: Any, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         """Each row's place among the distinct values (-1 if missing), and those values' shares."""
@@ -60,13 +56,9 @@ class Splines(_ByRank):
             return Matrix(len(column), [number_values(column, self)])
         places, shares = self._distinct_shares(fitted, column)
         knots = np.arange(-self.degree, self.knots + self.degree) / (self.knots - 1)
-        basis = BSpline.design_matrix(
-            np.append(shares, 0.5), knots, self.degree
-        )  # the last row is for missing
+        basis = BSpline.design_matrix(np.append(shares, 0.5), knots, self.degree)  # the last row is for missing
         block = sparse.csr_matrix(basis, dtype=np.float32)[places]
-        return Matrix(
-            len(column), [(places < 0).astype(np.float32)] if fitted["gaps"] else [], sparse=[block]
-        )
+        return Matrix(len(column), [(places < 0).astype(np.float32)] if fitted["gaps"] else [], sparse=[block])
 
 
 class Bins(ColumnEncoder):
@@ -80,6 +72,4 @@ class Bins(ColumnEncoder):
         return quantile_edges(number_values(column, self), self.bins)
 
     def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
-        return Matrix(
-            len(column), sparse=[one_hot(binned(number_values(column, self), fitted), len(fitted) + 2)]
-        )
+        return Matrix(len(column), sparse=[one_hot(binned(number_values(column, self), fitted), len(fitted) + 2)])

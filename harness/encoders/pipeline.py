@@ -20,11 +20,7 @@ def with_dates_as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
     for name in dates:
         moment = frame[name].dt
         parts[name] = (frame[name] - pd.Timestamp("2000-01-01")) / pd.Timedelta(days=1)
-        for part, values in {
-            "month": moment.month,
-            "weekday": moment.day_of_week,
-            "hour": moment.hour,
-        }.items():
+        for part, values in {"month": moment.month, "weekday": moment.day_of_week, "hour": moment.hour}.items():
             parts[f"{name}.{part}"] = values.astype(np.float32)
     return frame.assign(**parts)
 

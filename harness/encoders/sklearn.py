@@ -31,8 +31,7 @@ class Transformer(Encoder):
         name = type(transformer).__name__
         if columns is None:
             settings.setdefault(
-                "kind",
-                CATEGORY if name.endswith("Encoder") else "all" if name == "ColumnTransformer" else NUMBER,
+                "kind", CATEGORY if name.endswith("Encoder") else "all" if name == "ColumnTransformer" else NUMBER
             )
         super().__init__(columns, transformer=transformer, **settings)
 
@@ -48,12 +47,8 @@ class Transformer(Encoder):
         transformer = seeded(self.transformer, context)
         if self.label == "TargetEncoder":
             if target.time is not None or target.weight is not None:
-                raise UserError(
-                    "scikit-learn's TargetEncoder can't respect time or weights. Use encoders.Target()."
-                )
-            transformer = with_settings(
-                self.transformer, {"cv": list(split_rows(target, 5, context.seed).split())}
-            )
+                raise UserError("scikit-learn's TargetEncoder can't respect time or weights. Use encoders.Target().")
+            transformer = with_settings(self.transformer, {"cv": list(split_rows(target, 5, context.seed).split())})
         rows = plain(frame)
         if hasattr(transformer, "fit_transform"):
             return {"transformer": transformer}, Matrix.of(transformer.fit_transform(rows, target.y))

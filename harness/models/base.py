@@ -53,10 +53,7 @@ class Booster(Model):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(
-            **{
-                "n_estimators" if name in self.ROUNDS_ALIASES else name: value
-                for name, value in settings.items()
-            }
+            **{"n_estimators" if name in self.ROUNDS_ALIASES else name: value for name, value in settings.items()}
         )
 
     @property
@@ -70,9 +67,7 @@ class Booster(Model):
             if name not in known:
                 raise unknown(f"parameter of {self.label} named", name, known)
             if name.startswith(("early_stopping", "od_", "n_iter_no_change", "use_best_model")):
-                raise UserError(
-                    f"Leave {name} out: without n_estimators, rounds are chosen on an inner split."
-                )
+                raise UserError(f"Leave {name} out: without n_estimators, rounds are chosen on an inner split.")
 
 
 def patience(learning_rate: float) -> int:

@@ -14,9 +14,7 @@ from harness.parts.matrix import Matrix
 TREES_PER_BLOCK = 256
 CELLS_PER_CHUNK = 1 << 16
 MOST_FEATURES = 100  # the work grows with the features in use, so past this LightGBM's own walk wins
-_PLAIN_OBJECTIVE = (
-    r"objective=(binary sigmoid:1|multiclass num_class:\d+|regression|regression_l1|poisson|tweedie)\n"
-)
+_PLAIN_OBJECTIVE = r"objective=(binary sigmoid:1|multiclass num_class:\d+|regression|regression_l1|poisson|tweedie)\n"
 _CATEGORICAL, _DEFAULT_LEFT, _NAN_IS_MISSING = 1, 2, 8
 
 
@@ -41,17 +39,13 @@ class BitmaskForest:
         if "zero_as_missing: 1" in text or int(re.findall(r"max_feature_idx=(\d+)", head)[0]) > 5000:
             return None
         splits = _Splits(text)
-        if (
-            splits.sizes.max() > 64
-            or len(np.unique(splits.feature)) > MOST_FEATURES
-            or not len(splits.feature)
-        ):
+        if splits.sizes.max() > 64 or len(np.unique(splits.feature)) > MOST_FEATURES or not len(splits.feature):
             return None
         edges, levels = {}, {}
         for feature in np.unique(splits.feature).tolist():
             nodes = np.flatnonzero(splits.feature == feature)
             if splits.kind[nodes[0]] & _CATEGORICAL:
-                levels[feature] = 32 * max(len(splits.bitsets[node]) for node in nodes) + 1
+                levels[feature] = 32 * max(len(splits.bitsets[node]) for node in nodes.tolist()) + 1
             else:
                 edges[feature] = np.unique(splits.threshold[nodes])
         count = int(re.findall(r"num_tree_per_iteration=(\d+)", head)[0])
@@ -126,9 +120,7 @@ class _Splits:
         categorical = np.flatnonzero(self.kind & _CATEGORICAL)
         if len(categorical):
             lengths = np.diff(field("cat_boundaries", int))  # each tree starts again from 0
-            words = np.split(
-                field("cat_threshold", np.int64).astype("<u4"), np.cumsum(lengths[lengths > 0])[:-1]
-            )
+            words = np.split(field("cat_threshold", np.int64).astype("<u4"), np.cumsum(lengths[lengths > 0])[:-1])
             self.bitsets = dict(zip(categorical.tolist(), words))
 
     def _lay_out(self, left: np.ndarray, right: np.ndarray, values: np.ndarray) -> None:
@@ -137,21 +129,16 @@ class _Splits:
         first_leaf = np.cumsum(self.sizes) - self.sizes
         first_node = (first_leaf - np.arange(len(self.sizes)))[self.tree]
         left, right = (
-            np.where(side < 0, nodes + first_leaf[self.tree] + ~side, first_node + side)
-            for side in (left, right)
+            np.where(side < 0, nodes + first_leaf[self.tree] + ~side, first_node + side) for side in (left, right)
         )
-        by_number = [
-            np.flatnonzero(np.arange(nodes) - first_node == number) for number in range(self.sizes.max() - 1)
-        ]
+        by_number = [np.flatnonzero(np.arange(nodes) - first_node == number) for number in range(self.sizes.max() - 1)]
         below, start = np.ones(nodes + len(values), int), np.zeros(nodes + len(values), int)
         for these in reversed(by_number):
             below[these] = below[left[these]] + below[right[these]]
         for these in by_number:
             start[left[these]], start[right[these]] = start[these], start[these] + below[left[these]]
         one = np.uint64(1)
-        self.going_right = ~(
-            ((one << below[left].astype(np.uint64)) - one) << start[:nodes].astype(np.uint64)
-        )
+        self.going_right = ~(((one << below[left].astype(np.uint64)) - one) << start[:nodes].astype(np.uint64))
         self.leaves = np.zeros((len(self.sizes), self.sizes.max()))
         self.leaves[np.repeat(np.arange(len(self.sizes)), self.sizes), start[nodes:]] = values
 
@@ -165,9 +152,7 @@ class _Splits:
             table = np.full((height, len(trees)), np.iinfo(dtype).max, dtype)
             if feature in levels:
                 for node, place, mask in zip(nodes.tolist(), places, right):
-                    goes_left = np.unpackbits(
-                        self.bitsets[node].view(np.uint8), count=height, bitorder="little"
-                    )
+                    goes_left = np.unpackbits(self.bitsets[node].view(np.uint8), count=height, bitorder="little")
                     table[goes_left == 0, place] &= mask
             else:
                 threshold, kind = self.threshold[nodes], self.kind[nodes]

@@ -13,19 +13,8 @@ from harness.models.base import Booster, Predict, Rows, as_outputs, default_rate
 from harness.parts.matrix import Matrix
 from harness.parts.part import Context, State
 
-_LOSSES = {
-    "binary": "Logloss",
-    "multiclass": "MultiClass",
-    "squared": "RMSE",
-    "absolute": "MAE",
-    "poisson": "Poisson",
-}
-_SYNONYMS = {
-    "eta": "learning_rate",
-    "max_depth": "depth",
-    "random_state": "random_seed",
-    "objective": "loss_function",
-}
+_LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "squared": "RMSE", "absolute": "MAE", "poisson": "Poisson"}
+_SYNONYMS = {"eta": "learning_rate", "max_depth": "depth", "random_state": "random_seed", "objective": "loss_function"}
 
 
 class CatBoost(Booster):
@@ -49,17 +38,8 @@ class CatBoost(Booster):
             "allow_writing_files": False,
         }
         if not self.library_defaults:
-            chosen |= {
-                "learning_rate": 2 * default_rate(rows),
-                "depth": 6,
-                "l2_leaf_reg": 10,
-                "one_hot_max_size": 12,
-            }
-            chosen |= (
-                {"max_ctr_complexity": 2, "leaf_estimation_iterations": 1}
-                if task.kind != "regression"
-                else {}
-            )
+            chosen |= {"learning_rate": 2 * default_rate(rows), "depth": 6, "l2_leaf_reg": 10, "one_hot_max_size": 12}
+            chosen |= {"max_ctr_complexity": 2, "leaf_estimation_iterations": 1} if task.kind != "regression" else {}
         given = {_SYNONYMS.get(name, name): value for name, value in self.extra.items()}
         given = {name: value for name, value in given.items() if name not in ("verbose", "silent")}
         return chosen | given | {"thread_count": context.threads, "logging_level": "Silent"}
@@ -73,20 +53,14 @@ class CatBoost(Booster):
 
         def pool(features: Matrix, target: Target) -> Any:
             return _pool(
-                features,
-                context.threads,
-                label=target.y / np.exp(shift) if shift else target.y,
-                weight=target.weight,
+                features, context.threads, label=target.y / np.exp(shift) if shift else target.y, weight=target.weight
             )
 
         parameters = self.parameters(features.rows, target.task, context)
         watch = {}
         if validation is not None:
             parameters.setdefault("learning_rate", 0.05)
-            watch = {
-                "eval_set": pool(*validation),
-                "early_stopping_rounds": patience(parameters["learning_rate"]),
-            }
+            watch = {"eval_set": pool(*validation), "early_stopping_rounds": patience(parameters["learning_rate"])}
         return catboost.CatBoost(parameters).fit(pool(*training), **watch), shift
 
     def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
@@ -119,14 +93,11 @@ def _pool(features: Matrix, threads: int, **labels: Any) -> Any:
     if not features.codes:
         return catboost.Pool(features.table(), thread_count=threads, **labels)
     codes = [
-        pd.Categorical.from_codes(column, range(levels))
-        for column, levels in zip(features.codes, features.levels)
+        pd.Categorical.from_codes(column, range(levels)) for column, levels in zip(features.codes, features.levels)
     ]
     sparse = [block.tocsc() for block in features.sparse]
     spread = [
-        pd.arrays.SparseArray.from_spmatrix(block[:, [place]])
-        for block in sparse
-        for place in range(block.shape[1])
+        pd.arrays.SparseArray.from_spmatrix(block[:, [place]]) for block in sparse for place in range(block.shape[1])
     ]
     frame = pd.DataFrame(dict(enumerate([*features.numbers, *codes, *spread])), copy=False)
     return catboost.Pool(frame, cat_features=features.code_places, thread_count=threads, **labels)

@@ -68,13 +68,7 @@ class FFM(Model):
         fields = _fields(features, edges)
         limits.check_memory("FFM's model", fields.width, len(fields.sparse) * self.k * 2)
         epochs = self.epochs or int(np.clip(round(3 * (60_000 / features.rows) ** 0.5), 3, 30))
-        settings = {
-            "task": "binary",
-            "k": self.k,
-            "lr": self.learning_rate,
-            "lambda": self.l2,
-            "epoch": epochs,
-        }
+        settings = {"task": "binary", "k": self.k, "lr": self.learning_rate, "lambda": self.l2, "epoch": epochs}
         with tempfile.TemporaryDirectory() as folder:
             _write(fields, target.y, Path(folder, "rows"))
             return {"model": _run(settings | {"seed": context.seed}, folder, "model"), "edges": edges}
@@ -85,14 +79,10 @@ class FFM(Model):
         def predict(features: Matrix) -> np.ndarray:
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "model").write_bytes(state["model"])
-                _write(
-                    _fields(features, state["edges"]), np.zeros(features.rows, np.int8), Path(folder, "rows")
-                )
+                _write(_fields(features, state["edges"]), np.zeros(features.rows, np.int8), Path(folder, "rows"))
                 raw = np.fromstring(_run({}, folder, "out"), sep=" ")
             if len(raw) != features.rows or not np.isfinite(raw).all():
-                raise RuntimeError(
-                    "xLearn's predictions are incomplete or not finite. Try a lower learning_rate."
-                )
+                raise RuntimeError("xLearn's predictions are incomplete or not finite. Try a lower learning_rate.")
             return task.family.inverse(raw[:, None])
 
         return predict

@@ -1,6 +1,6 @@
 """scikit-learn's random forest and extra trees."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class _Forest(Model):
         # A leaf should hold a few rows of the rarer class, or of non-zero amounts.
         informative = 1 - np.bincount(target.y).max() / len(target) if classes else np.mean(target.y != 0)
         leaf = np.clip(min(features.rows, MOST_SAMPLES) ** 0.5 / 150 / max(informative, 1e-3), 3, 100)
-        settings = {
+        settings: dict[str, Any] = {
             "n_estimators": 100,
             "min_samples_leaf": int(leaf),
             "max_features": 0.3 if classes else 0.5,
@@ -37,9 +37,7 @@ class _Forest(Model):
         if features.rows > MOST_SAMPLES and "bootstrap" not in self.extra:
             settings |= {"bootstrap": True, "max_samples": MOST_SAMPLES}
         settings |= {"random_state": context.seed} | self.extra | {"n_jobs": context.threads}
-        forest = with_settings(
-            getattr(ensemble, self.PREFIX + ("Classifier" if classes else "Regressor"))(), settings
-        )
+        forest = with_settings(getattr(ensemble, self.PREFIX + ("Classifier" if classes else "Regressor"))(), settings)
         scaling = fit_scaling(features, standardize=False)
         forest.fit(scaled(features, scaling).table(), target.y, target.weight)
         return {"estimator": forest.set_params(n_jobs=1), "scaling": scaling}

@@ -29,11 +29,7 @@ class LightGBM(Booster):
     def parameters(self, rows: int, task: Task, context: Context) -> dict[str, Any]:
         from lightgbm.basic import _ConfigAliases
 
-        aliases = (
-            _ConfigAliases._get_all_param_aliases()
-            if _ConfigAliases.aliases is None
-            else _ConfigAliases.aliases
-        )
+        aliases = _ConfigAliases._get_all_param_aliases() if _ConfigAliases.aliases is None else _ConfigAliases.aliases
         main_name = {alias: name for name, others in aliases.items() for alias in others}
         self.check_names(main_name)
         chosen = {
@@ -61,19 +57,13 @@ class LightGBM(Booster):
                 "min_data_per_group": int(np.clip(rows // 100, 5, 100)),
             }
         return (
-            chosen
-            | {main_name[name]: value for name, value in self.extra.items()}
-            | {"num_threads": context.threads}
+            chosen | {main_name[name]: value for name, value in self.extra.items()} | {"num_threads": context.threads}
         )
 
     def _dataset(self, features: Matrix, target: Target, reference: Any = None) -> Any:
         import lightgbm
 
-        options = {
-            "weight": target.weight,
-            "categorical_feature": features.code_places,
-            "reference": reference,
-        }
+        options = {"weight": target.weight, "categorical_feature": features.code_places, "reference": reference}
         return lightgbm.Dataset(features.table(), target.y, **options)
 
     def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:

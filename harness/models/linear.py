@@ -48,11 +48,7 @@ class _Penalized(Model):
             warnings.simplefilter("ignore", ConvergenceWarning)  # `max_iter` is a budget
             estimator.fit(table, response[0] if target.task.kind == "regression" else target.y, target.weight)
         weights = scale * np.atleast_2d(estimator.coef_).T.astype(np.float64)
-        return {
-            "scaling": scaling,
-            "weights": weights,
-            "intercept": shift + scale * np.ravel(estimator.intercept_),
-        }
+        return {"scaling": scaling, "weights": weights, "intercept": shift + scale * np.ravel(estimator.intercept_)}
 
     def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
         (features, target), (held, labels) = training, validation
@@ -63,9 +59,7 @@ class _Penalized(Model):
         for strength in _PATH:
             estimator = self._estimator(target.task, strength, features.rows, estimator)
             eta = (_eta(self._fit(estimator, table, target, scaling), held_table) - shift) / scale
-            losses.append(
-                np.average(target.task.family.loss(eta, response).sum(axis=0), weights=labels.weight)
-            )
+            losses.append(np.average(target.task.family.loss(eta, response).sum(axis=0), weights=labels.weight))
             if len(losses) > 1 and losses[-1] > losses[-2] * (1 - 1e-5):
                 break
         return {"C": _PATH[int(np.argmin(losses))]}
@@ -77,9 +71,7 @@ class _Penalized(Model):
             from sklearn.utils.extmath import row_norms
 
             strength = 1 / (row_norms(table[:_NORM_ROWS]).mean() or 1.0)
-        return self._fit(
-            self._estimator(target.task, float(strength or 1), features.rows), table, target, scaling
-        )
+        return self._fit(self._estimator(target.task, float(strength or 1), features.rows), table, target, scaling)
 
     def load(self, state: State, task: Task, threads: int) -> Predict:
         def predict(features: Matrix) -> np.ndarray:

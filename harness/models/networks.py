@@ -38,6 +38,4 @@ class AutoencoderNetwork(Denoising, Model):
         }
 
     def load(self, state: State, task: Task, threads: int) -> Predict:
-        return lambda features: networks.predict(
-            state["head"], activations(state["denoiser"], features), task
-        )
+        return lambda features: networks.predict(state["head"], activations(state["denoiser"], features), task)

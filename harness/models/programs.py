@@ -13,9 +13,7 @@ import pyarrow.compute as pc
 def run_program(name: str, command: Sequence[str], folder: str, product: str) -> bytes:
     """The content of the file `product`. Its absence is a failure too: xLearn exits with 0 on errors."""
     environment = {"USER": "harness", **os.environ}  # xLearn aborts without one
-    done = subprocess.run(
-        command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace"
-    )
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace")
     made = sorted(Path(folder).glob(product), key=lambda path: (len(path.name), path.name))
     if done.returncode or not made or not made[-1].stat().st_size:
         how = (

@@ -22,9 +22,7 @@ def program() -> str:
     spec = importlib.util.find_spec("rgf")
     found = spec and spec.origin and shutil.which("rgf", path=Path(spec.origin).parent)
     if not found:
-        raise NotApplicable(
-            "RGF's program is missing. Install it with `pip install --force-reinstall rgf-python`."
-        )
+        raise NotApplicable("RGF's program is missing. Install it with `pip install --force-reinstall rgf-python`.")
     return found
 
 
@@ -46,14 +44,9 @@ class RGF(Model):
 
     def fit(self, features: Matrix, target: Target, context: Context) -> State:
         classes = target.task.kind != "regression"
-        counts = target.task.loss in (
-            "poisson",
-            "tweedie",
-        )  # noisy, and fitted by squared error for want of better
+        counts = target.task.loss in ("poisson", "tweedie")  # noisy, and fitted by squared error for want of better
         l2 = self.l2 or (0.3 if counts else 0.01)
-        leaves = self.max_leaf or int(
-            np.clip(features.rows**0.5 * (1.5 if classes or counts else 4), 50, 1500)
-        )
+        leaves = self.max_leaf or int(np.clip(features.rows**0.5 * (1.5 if classes or counts else 4), 50, 1500))
         settings = {
             "algorithm": self.algorithm,
             "loss": "Log" if classes else "LS",
@@ -84,8 +77,7 @@ class RGF(Model):
             for output, labels in enumerate(response):
                 write_lines(Path(folder, "y"), as_text(labels))
                 joined = ",".join(
-                    f"{name}={value}"
-                    for name, value in (settings | {"model_fn_prefix": f"m{output}"}).items()
+                    f"{name}={value}" for name, value in (settings | {"model_fn_prefix": f"m{output}"}).items()
                 )
                 forests.append(run_program("RGF", [program(), "train", joined], folder, f"m{output}-*"))
         return {"forests": forests, "scaling": scaling, "shift": shift, "scale": scale}
@@ -101,11 +93,7 @@ class RGF(Model):
             raw = np.column_stack(outputs)
             if task.kind == "regression":
                 amounts = state["shift"] + state["scale"] * raw
-                return (
-                    amounts
-                    if task.loss not in ("poisson", "tweedie")
-                    else np.maximum(amounts, state["shift"] / 10)
-                )
+                return amounts if task.loss not in ("poisson", "tweedie") else np.maximum(amounts, state["shift"] / 10)
             shares = Task("binary").family.inverse(raw)
             return shares / shares.sum(axis=1, keepdims=True) if task.outputs > 1 else shares
 
@@ -117,8 +105,6 @@ def _write(features: Matrix, path: Path) -> None:
         write_lines(path, glued(*map(as_text, [*features.numbers, *features.codes]), by=" "))
         return
     # A constant column keeps every line from being empty.
-    table = Matrix.join(
-        features.rows, [features, Matrix(features.rows, [np.ones(features.rows, np.float32)])]
-    ).table()
+    table = Matrix.join(features.rows, [features, Matrix(features.rows, [np.ones(features.rows, np.float32)])]).table()
     tokens = glued(as_text(table.indices), as_text(table.data), by=":")
     write_lines(path, by_row(tokens, table.indptr), f"sparse {table.shape[1]}\n")

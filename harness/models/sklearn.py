@@ -28,9 +28,7 @@ class Sklearn(Model):
 
     def __init__(self, estimator: Any, **settings: Any) -> None:
         if not hasattr(estimator, "fit") or isinstance(estimator, type):
-            raise UserError(
-                f"A model is one of harness.models or a scikit-learn estimator, not {estimator!r}."
-            )
+            raise UserError(f"A model is one of harness.models or a scikit-learn estimator, not {estimator!r}.")
         super().__init__(estimator=estimator, **settings)
 
     @property
@@ -107,9 +105,9 @@ def _handles_columns(estimator: Any) -> bool:
     """Whether a pipeline has a step that is made for named or text columns."""
     for name, step in getattr(estimator, "steps", [])[:-1]:
         library = type(step).__module__.partition(".")[0]
-        chooses = type(step).__name__ in ("ColumnTransformer", "FeatureUnion") or type(
-            step
-        ).__name__.endswith("Encoder")
+        chooses = type(step).__name__ in ("ColumnTransformer", "FeatureUnion") or type(step).__name__.endswith(
+            "Encoder"
+        )
         first = name == estimator.steps[0][0]
         own = library != "sklearn" or (
             type(step).__name__ == "FunctionTransformer" and not isinstance(step.func, np.ufunc)

@@ -17,15 +17,7 @@ _OBJECTIVES = {
     "tweedie": "reg:tweedie",
 }
 _SYNONYMS = {"eta": "learning_rate", "lambda": "reg_lambda", "alpha": "reg_alpha", "random_state": "seed"}
-_NATIVE_ONLY = (
-    "rate_drop",
-    "skip_drop",
-    "one_drop",
-    "tweedie_variance_power",
-    "huber_slope",
-    "min_split_loss",
-    "seed",
-)
+_NATIVE_ONLY = ("rate_drop", "skip_drop", "one_drop", "tweedie_variance_power", "huber_slope", "min_split_loss", "seed")
 
 
 class XGBoost(Booster):
@@ -83,10 +75,7 @@ class XGBoost(Booster):
         if validation is None:
             booster = xgboost.train(parameters, rows, self.n_estimators)
         else:
-            watched, wait = (
-                [(data(*validation, rows), "inner")],
-                patience(parameters.get("learning_rate", 0.3)),
-            )
+            watched, wait = ([(data(*validation, rows), "inner")], patience(parameters.get("learning_rate", 0.3)))
             options = {"evals": watched, "early_stopping_rounds": wait, "verbose_eval": False}
             booster = xgboost.train(parameters, rows, self.MOST_ROUNDS, **options)
         if self.gpu and '"device":"cuda' not in booster.save_config():  # it falls back with only a log line

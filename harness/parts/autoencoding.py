@@ -30,14 +30,10 @@ class Denoising(Part):
         state: State = {"scaling": fit_scaling(matrix)}
         clean, widths = _inputs(matrix, state)
         rows, width = clean.shape
-        source = np.repeat(
-            np.arange(len(widths)), widths
-        )  # a category's one-hot columns are swapped together
+        source = np.repeat(np.arange(len(widths)), widths)  # a category's one-hot columns are swapped together
         steps, batch = networks.schedule(rows, self.denoising_epochs, 256)
         hidden = (self.units,) * self.layers
-        shape = networks.Shape(
-            width, hidden, width, Task("squared"), steps, batch, self.denoising_rate, gpu=self.gpu
-        )
+        shape = networks.Shape(width, hidden, width, Task("squared"), steps, batch, self.denoising_rate, gpu=self.gpu)
         rng = context.rng
 
         def make(chosen: np.ndarray) -> Any:
@@ -47,9 +43,7 @@ class Denoising(Part):
             return (np.where(swapped, np.roll(whole, 1, axis=0), whole),), whole
 
         start = networks.initial_weights(shape, rng)
-        return state | {
-            "weights": networks.train(shape, start, networks.batches(rows, batch, make, rng), context)
-        }
+        return state | {"weights": networks.train(shape, start, networks.batches(rows, batch, make, rng), context)}
 
 
 def _inputs(matrix: Matrix, state: State) -> tuple[np.ndarray, list[int]]:

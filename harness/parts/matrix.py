@@ -38,9 +38,7 @@ class Matrix:
     def take(self, rows: np.ndarray | None) -> "Matrix":
         if rows is None:
             return self
-        numbers, codes, blocks = (
-            [item[rows] for item in sort] for sort in (self.numbers, self.codes, self.sparse)
-        )
+        numbers, codes, blocks = ([item[rows] for item in sort] for sort in (self.numbers, self.codes, self.sparse))
         return Matrix(len(rows), numbers, codes, self.levels, blocks)
 
     @property
@@ -49,9 +47,7 @@ class Matrix:
 
     @property
     def nbytes(self) -> int:
-        return 4 * self.rows * (len(self.numbers) + len(self.codes)) + 8 * sum(
-            block.nnz for block in self.sparse
-        )
+        return 4 * self.rows * (len(self.numbers) + len(self.codes)) + 8 * sum(block.nnz for block in self.sparse)
 
     @property
     def code_places(self) -> list[int]:
@@ -78,16 +74,14 @@ class Matrix:
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:
-    return np.clip(values, -LARGEST, LARGEST).astype(np.float32, copy=False)
+    return values if values.dtype == np.float32 else np.clip(values, -LARGEST, LARGEST).astype(np.float32)
 
 
 def one_hot(codes: np.ndarray, width: int) -> Any:
     from scipy import sparse
 
     rows = len(codes)
-    return sparse.csr_matrix(
-        (np.ones(rows, np.float32), codes, np.arange(rows + 1, dtype=np.int32)), (rows, width)
-    )
+    return sparse.csr_matrix((np.ones(rows, np.float32), codes, np.arange(rows + 1, dtype=np.int32)), (rows, width))
 
 
 def quantile_edges(values: np.ndarray, bins: int) -> np.ndarray:
@@ -110,20 +104,13 @@ def fit_scaling(matrix: Matrix, standardize: bool = True) -> State:
         centres.append(present.mean(dtype=np.float64) if len(present) else 0.0)
         spreads.append((present.std(dtype=np.float64) if len(present) else 0.0) or np.inf)
         gaps.append(len(present) < len(column))
-    return {
-        "centres": np.array(centres),
-        "spreads": np.array(spreads),
-        "gaps": gaps,
-        "standardize": standardize,
-    }
+    return {"centres": np.array(centres), "spreads": np.array(spreads), "gaps": gaps, "standardize": standardize}
 
 
 def scaled(matrix: Matrix, state: State) -> Matrix:
     """Missing numbers become the mean, beside a 0/1 column that marks them."""
-    numbers = []
-    for column, centre, spread, gaps in zip(
-        matrix.numbers, state["centres"], state["spreads"], state["gaps"]
-    ):
+    numbers: list[np.ndarray] = []
+    for column, centre, spread, gaps in zip(matrix.numbers, state["centres"], state["spreads"], state["gaps"]):
         missing = np.isnan(column)
         values = np.where(missing, np.float32(centre), column)
         if state["standardize"]:  # clipped, so that one wild value can't decide a prediction

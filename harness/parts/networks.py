@@ -28,9 +28,7 @@ def load_keras(gpu: bool) -> Any:
         import jax
 
         if jax.default_backend() == "cpu":
-            raise UserError(
-                'gpu=True, but JAX finds no GPU. Install its CUDA build, "jax[cuda12]", or leave gpu out.'
-            )
+            raise UserError('gpu=True, but JAX finds no GPU. Install its CUDA build, "jax[cuda12]", or leave gpu out.')
     return keras
 
 
@@ -56,9 +54,7 @@ def _loss(keras: Any, task: Task) -> Any:
     ops, power = keras.ops, task.power
 
     def tweedie(y: Any, eta: Any) -> Any:
-        return ops.mean(
-            ops.exp((2 - power) * eta) / (2 - power) + y * ops.exp((1 - power) * eta) / (power - 1), -1
-        )
+        return ops.mean(ops.exp((2 - power) * eta) / (2 - power) + y * ops.exp((1 - power) * eta) / (power - 1), -1)
 
     return {
         "binary": keras.losses.BinaryCrossentropy(from_logits=True),
@@ -85,11 +81,7 @@ def compiled(shape: Shape) -> Any:
     # Weights start as zeros and are then set from numpy: each random initializer would be compiled apart.
     for place, units in enumerate((*shape.hidden, shape.outputs)):
         last = place == len(shape.hidden)
-        options = {
-            "kernel_initializer": "zeros",
-            "trainable": not shape.frozen_head,
-            "name": f"dense_{place}",
-        }
+        options = {"kernel_initializer": "zeros", "trainable": not shape.frozen_head, "name": f"dense_{place}"}
         flow = layers.Dense(units, None if last else "relu", **options)(flow)
         if shape.dropout and not last:
             flow = layers.Dropout(shape.dropout, seed=0)(flow)
@@ -128,9 +120,7 @@ def initial_weights(shape: Shape, rng: np.random.Generator) -> Weights:
 
 def forward(weights: Weights, numbers: np.ndarray, codes: Sequence[np.ndarray] = ()) -> list[np.ndarray]:
     """Every hidden layer's activations, then the output."""
-    flow = (
-        np.hstack([numbers, *(table[column] for table, column in zip(weights, codes))]) if codes else numbers
-    )
+    flow = np.hstack([numbers, *(table[column] for table, column in zip(weights, codes))]) if codes else numbers
     layers, found = weights[len(codes) :], []
     for place in range(0, len(layers), 2):
         flow = flow @ layers[place]
@@ -147,9 +137,7 @@ def schedule(rows: int, epochs: int, largest_batch: int) -> tuple[int, int]:
     return round(steps / unit) * unit, batch
 
 
-def batches(
-    rows: int, size: int, make: Callable[[np.ndarray], Any], rng: np.random.Generator
-) -> Iterator[Any]:
+def batches(rows: int, size: int, make: Callable[[np.ndarray], Any], rng: np.random.Generator) -> Iterator[Any]:
     """Endless batches of one size, each epoch in a new order."""
     while True:
         order = np.resize(rng.permutation(rows), max(rows - rows % size, size))
@@ -176,12 +164,7 @@ class Supervised:
     gpu: bool = False
 
     def fit(
-        self,
-        matrix: Matrix,
-        target: Target,
-        context: Context,
-        head: State | None = None,
-        standardize: bool = True,
+        self, matrix: Matrix, target: Target, context: Context, head: State | None = None, standardize: bool = True
     ) -> State:
         """With `head`, only the embeddings are learnt, under that network's layers."""
         scaling = head["scaling"] if head else fit_scaling(matrix, standardize)
@@ -203,10 +186,7 @@ class Supervised:
         labels += [] if target.weight is None else [target.weight.astype(np.float32)]
 
         def make(rows: np.ndarray) -> Any:
-            return (
-                tuple(values.take(rows, 0) for values in inputs),
-                *(values.take(rows, 0) for values in labels),
-            )
+            return (tuple(values.take(rows, 0) for values in inputs), *(values.take(rows, 0) for values in labels))
 
         weights = train(shape, start, batches(matrix.rows, batch, make, context.rng), context)
         return {"scaling": scaling, "weights": weights, "shift": shift, "scale": scale}
@@ -227,9 +207,7 @@ class Embedding(Part):
 
     @property
     def network(self) -> Supervised:
-        return Supervised(
-            self.hidden, self.dropout, self.learning_rate, self.epochs, self.embedding_l2, self.gpu
-        )
+        return Supervised(self.hidden, self.dropout, self.learning_rate, self.epochs, self.embedding_l2, self.gpu)
 
 
 def predict(state: State, matrix: Matrix, task: Task) -> np.ndarray:

@@ -56,15 +56,11 @@ class Part:
     def check(self, task: Task) -> None:
         """Raises `NotApplicable` unless the part can run on this task and machine."""
         if task.kind not in self.tasks:
-            raise NotApplicable(
-                f"{type(self).__name__} is for {' and '.join(self.tasks)} tasks, not {task.kind}."
-            )
+            raise NotApplicable(f"{type(self).__name__} is for {' and '.join(self.tasks)} tasks, not {task.kind}.")
 
     @property
     def label(self) -> str:
         return type(self).__name__
 
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.given.items())})"
-        )
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.given.items())})"

@@ -70,11 +70,7 @@ def run_file(path: Path, root: Path) -> dict[str, Any]:
         try:
             exec(compile(path.read_bytes(), str(path), "exec"), names)
         except (Exception, SystemExit) as error:
-            lines = [
-                frame.lineno
-                for frame in traceback.extract_tb(error.__traceback__)
-                if frame.filename == str(path)
-            ]
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
             line = lines[-1] if lines else getattr(error, "lineno", 1)
             cause = str(error) if isinstance(error, HarnessError) else f"{type(error).__name__}: {error}"
             raise UserError(f"{path.name}, line {line}: {cause}") from error
@@ -95,9 +91,7 @@ class Contents:
     def libraries(self) -> set[str]:
         """Top-level names of the installed packages that it refers to."""
         tops = {name.partition(".")[0] for name in self.modules} - {"harness", "__main__", ""}
-        specs = [
-            importlib.util.find_spec(top) for top in tops if getattr(sys.modules.get(top), "__spec__", True)
-        ]
+        specs = [importlib.util.find_spec(top) for top in tops if getattr(sys.modules.get(top), "__spec__", True)]
         return {spec.name for spec in specs if spec and _LIBRARY_FOLDERS & set(Path(spec.origin or "").parts)}
 
     def _describe(self, value: Any) -> Any:
@@ -124,9 +118,7 @@ class Contents:
         if isinstance(value, pd.DataFrame | pd.Series):
             return hash_of(pd.util.hash_pandas_object(value).to_numpy(), list(pd.DataFrame(value).columns))
         if isinstance(value, types.CodeType):
-            self.modules |= {
-                step.argval for step in dis.get_instructions(value) if step.opname == "IMPORT_NAME"
-            }
+            self.modules |= {step.argval for step in dis.get_instructions(value) if step.opname == "IMPORT_NAME"}
             return (value.co_code, value.co_names, describe(value.co_consts))
         if isinstance(value, types.ModuleType | types.FunctionType | type):
             module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
@@ -147,9 +139,7 @@ class Contents:
 
 def _definition(value: types.ModuleType | types.FunctionType | type) -> Any:
     if isinstance(value, types.FunctionType):
-        read = {
-            name: value.__globals__[name] for name in sorted(_names(value.__code__) & set(value.__globals__))
-        }
+        read = {name: value.__globals__[name] for name in sorted(_names(value.__code__) & set(value.__globals__))}
         read.pop("__name__", None)
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
         return (value.__code__, value.__defaults__, value.__kwdefaults__, cells, read)
@@ -178,9 +168,7 @@ def dumps(value: Any, modules: set[str] | None = None) -> bytes:
         try:
             return cloudpickle.dumps(value)
         except (TypeError, pickle.PicklingError) as error:
-            raise UserError(
-                f"The candidate holds something that can't be sent to a worker: {error}."
-            ) from error
+            raise UserError(f"The candidate holds something that can't be sent to a worker: {error}.") from error
         finally:
             for module in own:
                 cloudpickle.unregister_pickle_by_value(module)

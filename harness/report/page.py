@@ -30,14 +30,10 @@ def untried(review: Review) -> tuple[list[dict[str, str]], int]:
     promise = []
     for source in SOURCES:
         best = dict.fromkeys(
-            _KNOWN[source]
-            + (("ClassWeights", "Sandwich") if source == "resampler" and review.binary else ()),
-            1.0,
+            _KNOWN[source] + (("ClassWeights", "Sandwich") if source == "resampler" and review.binary else ()), 1.0
         )
         for name in {getattr(one, source) for one in trained}:
-            best[name] = max(
-                min(one.gain / (one.gain_se or 1), 3) for one in trained if getattr(one, source) == name
-            )
+            best[name] = max(min(one.gain / (one.gain_se or 1), 3) for one in trained if getattr(one, source) == name)
         promise.append(best)
     tried = {tuple(getattr(one, source) for source in SOURCES) for one in trained}
     left = sorted(

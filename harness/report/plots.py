@@ -61,17 +61,12 @@ class Plots:
         }
         members, names = self.review.members, list(styles)
         kinds = [
-            (1 if one.candidate in members else 2)
-            if one.outcome == "accepted"
-            else 3 * (one.candidate in members)
+            (1 if one.candidate in members else 2) if one.outcome == "accepted" else 3 * (one.candidate in members)
             for one in attempts
         ]
         common = {"linestyle": "none", "markersize": 5 if len(attempts) < 100 else 3.5}
         return [
-            (
-                [place for place, its in enumerate(kinds) if its == kind],
-                styles[name] | common | {"label": name},
-            )
+            ([place for place, its in enumerate(kinds) if its == kind], styles[name] | common | {"label": name})
             for kind, name in enumerate(names)
             if kind in kinds
         ]
@@ -85,11 +80,7 @@ class Plots:
         if len(names) > 2:
             distances = (1 - matrix)[np.triu_indices(len(names), 1)]
             order = hierarchy.leaves_list(hierarchy.linkage(distances, "average", optimal_ordering=True))
-        matrix, names, side = (
-            matrix[np.ix_(order, order)],
-            [names[place] for place in order],
-            4 + 0.15 * len(names),
-        )
+        matrix, names, side = (matrix[np.ix_(order, order)], [names[place] for place in order], 4 + 0.15 * len(names))
         plot = Plot(side + 1, side)
         axes = plot.panels()
         low = min(float(np.quantile(matrix, 0.1)), 0.99)  # one stray candidate shouldn't take the whole scale
@@ -97,11 +88,7 @@ class Plots:
         plot.colorbar(image, ax=axes, shrink=0.7, label="Spearman correlation", extend="min")
         _name_rows(axes, names)
         axes.set_xticks(
-            range(len(names)),
-            [_short(name) for name in names],
-            rotation=60,
-            ha="right",
-            rotation_mode="anchor",
+            range(len(names)), [_short(name) for name in names], rotation=60, ha="right", rotation_mode="anchor"
         )
         for labels in (axes.get_xticklabels(), axes.get_yticklabels()):
             for label, name in zip(labels, names):
@@ -125,9 +112,7 @@ class Plots:
             axes.invert_yaxis()
         spots = np.column_stack([(values - values.min()) / (np.ptp(values) or 1) for values in (rho, score)])
         named: list[int] = []
-        for place in sorted(
-            range(len(judged)), key=lambda place: judged[place].candidate not in self.review.members
-        ):
+        for place in sorted(range(len(judged)), key=lambda place: judged[place].candidate not in self.review.members):
             if len(named) < 25 and not any(
                 (np.abs(spots[place] - spots[other]) < (0.2, 0.05)).all() for other in named
             ):
@@ -141,9 +126,7 @@ class Plots:
         """The stack's CV score over its versions."""
         plot = Plot(9, 3.2)
         axes, versions = plot.panels(), [stack for stack in self.review.versions if stack.members]
-        axes.plot(
-            [one.version for one in versions], [one.score for one in versions], "o-", color=BLUE, markersize=4
-        )
+        axes.plot([one.version for one in versions], [one.score for one in versions], "o-", color=BLUE, markersize=4)
         if len(versions) <= 14:
             labels = [f"{one.version}. {_short(one.change.replace('accepted ', '+ '))}" for one in versions]
             axes.set_xticks([one.version for one in versions], labels, rotation=25, ha="right")
@@ -168,9 +151,7 @@ class Plots:
         (axes.axvline if named else axes.axhline)(0, color="black", linewidth=0.8)
         label = f"gain in {self.metric}"
         if np.abs(gain).max() > 30 * (typical := float(np.median(reach + np.abs(gain)))) > 0:
-            (axes.set_xscale if named else axes.set_yscale)(
-                "symlog", linthresh=10 ** np.ceil(np.log10(typical))
-            )
+            (axes.set_xscale if named else axes.set_yscale)("symlog", linthresh=10 ** np.ceil(np.log10(typical)))
             label += " (logarithmic away from zero)"
         if named:
             _name_rows(axes, [one.candidate for one in judged])
@@ -204,43 +185,27 @@ class Plots:
         left.axline((start, start), slope=1, color=GREY, linestyle=":")
         right.axline((0, 0), slope=1, color=GREY, linestyle=":")
         left.set(title="Calibration", xlabel="mean prediction in a bin", ylabel="observed mean")
-        right.set(
-            title="Lorenz curve",
-            xlabel="share of rows, highest prediction first",
-            ylabel="share of the target",
-        )
+        right.set(title="Lorenz curve", xlabel="share of rows, highest prediction first", ylabel="share of the target")
         if len(self.review.curves) > 1:
-            right.legend(
-                right.lines[:-1], [_short(curve.label) for curve in self.review.curves], frameon=False
-            )
+            right.legend(right.lines[:-1], [_short(curve.label) for curve in self.review.curves], frameon=False)
         return plot.finished()
 
     def folds(self) -> Plot:
         """The stack's and its members' scores by fold, and by environment where there are any."""
         stack, plot = self.review.status.stack, Plot(9, 3.6)
         members = [one for one in self.review.judged if one.candidate in self.review.members]
-        panels = [
-            (
-                "fold",
-                [dict(enumerate(one.fold_scores)) for one in members],
-                dict(enumerate(stack.fold_scores)),
-            )
-        ]
-        sets: list[Any] = panels + [
-            ("environment", [one.environments for one in members], stack.environments)
-        ] * bool(stack.environments)
+        panels = [("fold", [dict(enumerate(one.fold_scores)) for one in members], dict(enumerate(stack.fold_scores)))]
+        sets: list[Any] = panels + [("environment", [one.environments for one in members], stack.environments)] * bool(
+            stack.environments
+        )
         for axes, (title, own, whole) in zip(np.atleast_1d(plot.panels(len(sets))), sets):
             for place, scores in enumerate(own):
                 label = None if place else "members"
-                axes.plot(
-                    [scores.get(key, np.nan) for key in whole], "_", color=GREY, markersize=10, label=label
-                )
+                axes.plot([scores.get(key, np.nan) for key in whole], "_", color=GREY, markersize=10, label=label)
             axes.plot(list(whole.values()), "o", color=BLUE, label="stack")
             step = -(-len(whole) // 20) or 1
             names = [_short(str(key)) for key in whole][::step]
             axes.set_xticks(range(0, len(whole), step), names, rotation=90 * (sum(map(len, names)) > 40))
             axes.set(xlabel=title, ylabel=self.metric)
-        plot.legend(
-            *axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False, fontsize=9
-        )
+        plot.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False, fontsize=9)
         return plot.finished()

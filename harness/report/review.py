@@ -64,9 +64,7 @@ def review(session: Session) -> Review:
     problem, ensemble = session.problem, session.ensemble(history.stack, history)
     members, sign = {member.name for member in status.members}, session.metric.sign
     columns = [session.column(attempt) for attempt in judged]
-    ranks = dict(
-        zip((attempt.candidate for attempt in judged), problem.map(lambda column: column.ranks, columns))
-    )
+    ranks = dict(zip((attempt.candidate for attempt in judged), problem.map(lambda column: column.ranks, columns)))
     shown = sorted(judged, key=lambda attempt: (attempt.candidate not in members, -sign * attempt.score))
     names = [attempt.candidate for attempt in shown[:MOST_IN_HEAT_MAP]]
     stacked = np.array([ranks[name] for name in names])

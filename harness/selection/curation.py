@@ -7,7 +7,7 @@ import numpy as np
 from harness.core.limits import MOST
 from harness.core.records import Assessment
 from harness.selection.ensemble import Ensemble, project, regularized
-from harness.selection.judge import NOVELTY, has_signal, novelty, objection, raised
+from harness.selection.judge import familiarity, has_signal, shortfall
 from harness.selection.newton import Design
 from harness.selection.problem import Column, Problem
 from harness.selection.scoring import Score
@@ -16,11 +16,7 @@ NEGLIGIBLE = 1.0  # a change in the fit of this chi-square is no larger than its
 
 
 def curate(
-    problem: Problem,
-    pool: Sequence[Column],
-    max_members: int | None = None,
-    non_negative: bool = False,
-    tries: int = 1,
+    problem: Problem, pool: Sequence[Column], max_members: int | None = None, non_negative: bool = False, tries: int = 1
 ) -> Ensemble:
     """Fits the whole pool, then drops members one by one while the rest reproduce that fit.
 
@@ -81,9 +77,7 @@ def vet_in_turn(stack: Ensemble, arrivals: Sequence[tuple[Column, int]], margin:
             continue
         after = stack.with_member(column)
         # The score test is the cheapest bar, and turns most candidates away.
-        if stack.members and margin > 0 and abs(novelty(stack, after)) <= raised(NOVELTY, tries):
-            continue
-        if objection(stack, after, margin, tries) is None:
+        if not familiarity(stack, after, margin, tries) and not shortfall(stack, after, margin, tries):
             stack = after.retuned()
     return stack
 

@@ -73,9 +73,7 @@ class Ensemble:
     @cached_property
     def kept(self) -> np.ndarray:
         """Where the intercepts and members are among the coefficients."""
-        return np.r_[
-            : self.design.intercepts, self.design.intercepts + len(self.advisers) : self.design.width
-        ]
+        return np.r_[: self.design.intercepts, self.design.intercepts + len(self.advisers) : self.design.width]
 
     def _project(self, fit: np.ndarray, uses: np.ndarray) -> np.ndarray:
         if not self.advisers:
@@ -124,9 +122,7 @@ class Ensemble:
         places = [first + self.design.columns.index(column) for column in (*advisers, *members)]
         kept, fitted = np.r_[:first, np.array(places, int)], self.fitted
         if len(kept) == self.design.width:
-            near = Expansion(
-                fitted.point[kept], fitted.gradient[:, kept], fitted.hessian[:, kept][:, :, kept]
-            )
+            near = Expansion(fitted.point[kept], fitted.gradient[:, kept], fitted.hessian[:, kept][:, :, kept])
         else:
             point = project(fitted.point, fitted.hessian.sum(axis=0), kept)
             if self.non_negative:
@@ -136,7 +132,8 @@ class Ensemble:
 
     def retuned(self) -> "Ensemble":
         """The same stack with its penalty chosen again, as after every change."""
-        return self.rearranged(self.members, self.advisers)
+        retuned = self.rearranged(self.members, self.advisers)
+        return self if retuned.penalty == self.penalty else retuned
 
     def plain_coefficients(self) -> tuple[list[float], list[float]]:
         """Weights on the members' own link values, and an intercept per output."""

@@ -68,11 +68,11 @@ def novelty(before: Ensemble, after: Ensemble) -> float:
     return float(total / np.sqrt(variance)) if variance > 0 else 0.0
 
 
-def objection(before: Ensemble, after: Ensemble, margin: float, tries: int) -> str | None:
-    """Why `after`'s last member should stay out, if it should."""
+def shortfall(before: Ensemble, after: Ensemble, margin: float, tries: int) -> str | None:
+    """Why the score or the gain of `after`'s last member isn't enough, if it isn't."""
     problem, column = before.problem, after.members[-1]
     gain, error = after.score.gain_over(before.score, problem.metric)
-    luck = f" for the best of {tries} tries" if tries > 1 else ""
+    luck = _luck(tries)
     clear_gain = bool(before.members) and gain > raised(SIGNAL, tries) * error
     if not clear_gain and not has_signal(problem, column, tries):
         lead, lead_error = lead_over_constant(problem, column)
@@ -86,12 +86,21 @@ def objection(before: Ensemble, after: Ensemble, margin: float, tries: int) -> s
     bar = raised(margin, tries)
     if gain <= bar * error:
         return f"the gain is {gain / error:.1f} standard errors, and more than {bar:.1f} is needed{luck}."
+    return None
+
+
+def familiarity(before: Ensemble, after: Ensemble, margin: float, tries: int) -> str | None:
+    """Why `after`'s last member brings nothing new, if it doesn't."""
     if before.members and margin > 0 and abs(found := novelty(before, after)) <= raised(NOVELTY, tries):
         return (
             f"the members already explain what it knows: its score test is {found:+.1f}, "
-            f"and ±{raised(NOVELTY, tries):.1f} is needed{luck}."
+            f"and ±{raised(NOVELTY, tries):.1f} is needed{_luck(tries)}."
         )
     return None
+
+
+def _luck(tries: int) -> str:
+    return f" for the best of {tries} tries" if tries > 1 else ""
 
 
 def _few_rows(problem: Problem) -> bool:
@@ -115,7 +124,7 @@ def judge(stack: Ensemble, column: Column, margin: float = 1.0, tries: int = 1) 
     elif twin is not None:
         refusal = f"it is a duplicate of {twin}: they put the rows in the same order."
     else:
-        refusal = objection(stack, after, margin, tries)
+        refusal = shortfall(stack, after, margin, tries) or familiarity(stack, after, margin, tries)
     by = f" by {gain / error:.1f} standard errors" if error > 0 else ""
     verdict = Verdict(
         accepted=refusal is None,
@@ -148,9 +157,7 @@ def _error_correlation(stack: Ensemble, column: Column) -> float | None:
     problem = stack.problem
     if problem.task.kind != "regression" or not stack.members:
         return None
-    own = (
-        column.feature * column.spread + (column.centre - problem.shift).astype(np.float32)
-    ) / problem.scale
+    own = (column.feature * column.spread + (column.centre - problem.shift).astype(np.float32)) / problem.scale
     first, second = (problem.family.slope(eta, problem.response)[0] for eta in (own, stack.eta))
     first, second = first - first.mean(), second - second.mean()
     return inner(first, second) / ((inner(first, first) * inner(second, second)) ** 0.5 or 1.0)

@@ -61,9 +61,7 @@ class Design:
         if self.outputs > 1:
             by_class = block.reshape(self.width, self.outputs, -1)
             mean = np.einsum("pkn,kn->pn", by_class, self.problem.family.inverse(eta))
-            weighted = (
-                mean[first:] if self.problem.weight is None else mean[first:] * self.problem.weight[rows]
-            )
+            weighted = mean[first:] if self.problem.weight is None else mean[first:] * self.problem.weight[rows]
             hessian -= weighted @ mean.T
         return hessian
 
@@ -85,9 +83,7 @@ class Design:
             hessian[:, :first, first:] = hessian[:, first:, :first].transpose(0, 2, 1)
         return Expansion(point, gradient, hessian)
 
-    def _total(
-        self, fits: np.ndarray, uses: np.ndarray, term: Callable[..., np.ndarray], *shape: int
-    ) -> np.ndarray:
+    def _total(self, fits: np.ndarray, uses: np.ndarray, term: Callable[..., np.ndarray], *shape: int) -> np.ndarray:
         """Sums `term(eta, rows, block)` over each fit's own folds."""
 
         def of_fold(fold: int) -> np.ndarray:
@@ -99,7 +95,7 @@ class Design:
             total[using] = partial
             return total
 
-        return np.sum(self.problem.map(of_fold, np.flatnonzero(uses.any(axis=0))), axis=0)
+        return np.sum(self.problem.map(of_fold, np.flatnonzero(uses.any(axis=0)).tolist()), axis=0)
 
     def _losses(self, eta: np.ndarray, rows: slice, block: np.ndarray) -> np.ndarray:
         return self._weighted(self.problem.family.loss, eta, rows).sum(axis=-1, dtype=np.float64)

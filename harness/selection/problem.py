@@ -15,7 +15,8 @@ from harness.core.predictions import Predictions
 from harness.core.target import Target, per_exposure, times_exposure
 from harness.selection.scoring import Score, Scorer
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Problem:

@@ -49,7 +49,5 @@ class Cache:
         total = 0
         for used, entry in sorted(entries, reverse=True):
             total += folder_size(entry)
-            if total > most_bytes and not (
-                entry.name.startswith("table-") and time.time() - used < IN_USE_SECONDS
-            ):
+            if total > most_bytes and not (entry.name.startswith("table-") and time.time() - used < IN_USE_SECONDS):
                 shutil.rmtree(entry, ignore_errors=True)

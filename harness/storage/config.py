@@ -29,17 +29,12 @@ def _one_of(*choices: str) -> tuple[Any, str]:
 @dataclass(frozen=True)
 class Config:
     format: int = _key(FORMAT, int, "The workspace's format version.")
-    experiment: str = _key(
-        "", str, "The MLflow experiment. Another name starts another stack, and keeps this one."
-    )
+    experiment: str = _key("", str, "The MLflow experiment. Another name starts another stack, and keeps this one.")
     train: str = _key("", str, "The training table. Feature columns may change; rows and labels may not.")
     test: str | None = _key(None, str, "What `harness predict` predicts when given no file.", "test.csv")
     target: str = _key("", str, "The column to predict.")
     task: str = _key(
-        "binary",
-        str,
-        "binary, multiclass or regression.",
-        allowed=_one_of("binary", "multiclass", "regression"),
+        "binary", str, "binary, multiclass or regression.", allowed=_one_of("binary", "multiclass", "regression")
     )
     positive: str | None = _key(None, str | int, "The class whose probability is predicted.", "yes")
     metric: str = _key("gini", str, "A built-in metric, or FILE.py:NAME of a harness.Metric.")
@@ -51,9 +46,7 @@ class Config:
     exposure: str | None = _key(None, str, "Predicted amounts are proportional to this column.", "exposure")
     group: str | None = _key(None, str, "Rows of one group stay on one side of every split.", "customer")
     time: str | None = _key(None, str, "Nothing is fitted on rows later than those it predicts.", "date")
-    environment: str | None = _key(
-        None, str, "Scores are also given for each value of this column.", "region"
-    )
+    environment: str | None = _key(None, str, "Scores are also given for each value of this column.", "region")
     leave_environment_out: bool = _key(False, bool, "Make each environment a fold.")
     fold_column: str | None = _key(None, str, "Take the folds from this column.", "fold")
     folds: int = _key(5, int, "Cross-validation folds.", allowed=(lambda value: value >= 2, "at least 2"))
@@ -64,22 +57,13 @@ class Config:
         allowed=(lambda value: 0 <= value <= 0.9, "from 0 to 0.9"),
     )
     seed: int = _key(
-        0,
-        int,
-        "Seeds the folds and every fit.",
-        allowed=(lambda value: 0 <= value < 2**32, "from 0 to 2**32 - 1"),
+        0, int, "Seeds the folds and every fit.", allowed=(lambda value: 0 <= value < 2**32, "from 0 to 2**32 - 1")
     )
     drop: tuple[str, ...] = _key((), list, "Columns or globs that are never features.")
     categorical: tuple[str, ...] = _key((), list, "Columns or globs that are categories, whatever they hold.")
-    missing: tuple[str, ...] = _key(
-        (), list, "Feature values that mean missing, besides empty cells, NA and the like."
-    )
-    decimal: str | None = _key(
-        None, str, "The decimal mark, where a file leaves it open.", ",", _one_of(".", ",")
-    )
-    day_first: bool | None = _key(
-        None, bool, "Whether 01/02/2024 is in February, where a file leaves it open.", True
-    )
+    missing: tuple[str, ...] = _key((), list, "Feature values that mean missing, besides empty cells, NA and the like.")
+    decimal: str | None = _key(None, str, "The decimal mark, where a file leaves it open.", ",", _one_of(".", ","))
+    day_first: bool | None = _key(None, bool, "Whether 01/02/2024 is in February, where a file leaves it open.", True)
     margin: float = _key(
         1.0,
         _NUMBER,
@@ -87,12 +71,8 @@ class Config:
         allowed=(lambda value: value >= 0, "at least 0"),
     )
     cores: int | None = _key(None, int, "Cores to use; all by default.", 4, _ABOVE_ZERO)
-    fit_time_limit: float | None = _key(
-        None, _NUMBER, "Seconds after which one fit is killed.", 3600, _ABOVE_ZERO
-    )
-    cache_gb: float = _key(
-        5.0, _NUMBER, "Size of the cache of fits.", allowed=(lambda value: value >= 0, "at least 0")
-    )
+    fit_time_limit: float | None = _key(None, _NUMBER, "Seconds after which one fit is killed.", 3600, _ABOVE_ZERO)
+    cache_gb: float = _key(5.0, _NUMBER, "Size of the cache of fits.", allowed=(lambda value: value >= 0, "at least 0"))
     tracking_uri: str | None = _key(
         None,
         str,
@@ -101,10 +81,7 @@ class Config:
         (lambda value: value.startswith(("http://", "https://")), "an http:// or https:// address"),
     )
     optuna_storage: str | None = _key(
-        None,
-        str,
-        "A shared database for studies, in place of optuna.log.",
-        "postgresql+psycopg2://127.0.0.1/optuna",
+        None, str, "A shared database for studies, in place of optuna.log.", "postgresql+psycopg2://127.0.0.1/optuna"
     )
     columns: dict[str, str] = field(default_factory=dict)
 
@@ -117,9 +94,7 @@ class Config:
                 items = value if isinstance(value, list | tuple) else [value]
                 object.__setattr__(self, key.name, tuple(map(str, items)))
             elif not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
-                wanted = {str: "text in quotes", bool: "true or false", int: "a whole number"}.get(
-                    kind, "a number"
-                )
+                wanted = {str: "text in quotes", bool: "true or false", int: "a whole number"}.get(kind, "a number")
                 raise UserError(f"`{key.name}` must be {wanted}, not {value!r}.")
             elif allowed and not allowed[0](value):
                 raise UserError(f"`{key.name}` must be {allowed[1]}, not {_without_secret(value)!r}.")
@@ -131,14 +106,9 @@ class Config:
         for name, kind in self.columns.items():
             if kind not in ("number", "category", "date"):
                 raise UserError(f"`columns.{name}` must be number, category or date, not {kind!r}.")
-        for name, way in (
-            ("tracking_uri", "MLFLOW_TRACKING_USERNAME and _PASSWORD"),
-            ("optuna_storage", "PGPASSWORD"),
-        ):
+        for name, way in (("tracking_uri", "MLFLOW_TRACKING_USERNAME and _PASSWORD"), ("optuna_storage", "PGPASSWORD")):
             if (uri := getattr(self, name)) and _without_secret(uri) != uri:
-                raise UserError(
-                    f"`{name}` holds a password, which would be shared with the file. Set {way} instead."
-                )
+                raise UserError(f"`{name}` holds a password, which would be shared with the file. Set {way} instead.")
 
     @property
     def roles(self) -> dict[str, str]:
@@ -176,9 +146,7 @@ def require_known_keys(values: dict[str, Any]) -> None:
 
 def require_known_format(version: Any) -> None:
     if isinstance(version, int) and version > FORMAT:
-        raise UserError(
-            f"This workspace has format {version}, and this harness reads up to {FORMAT}. Upgrade harness."
-        )
+        raise UserError(f"This workspace has format {version}, and this harness reads up to {FORMAT}. Upgrade harness.")
 
 
 def write_config(root: Path, config: Config) -> None:
@@ -189,9 +157,5 @@ def write_config(root: Path, config: Config) -> None:
         value = getattr(config, key.name)
         setting = tomlkit.dumps({key.name: key.metadata["example"] if value is None else value})
         lines.append(f"# {key.metadata['comment']}\n{'# ' if value is None else ''}{setting}\n")
-    lines.append(
-        "# Each feature's kind: number, category or date. New columns are recognized by themselves.\n"
-    )
-    write_whole(
-        root / FILE, ("".join(lines) + tomlkit.dumps({"columns": config.columns})).encode(), durable=True
-    )
+    lines.append("# Each feature's kind: number, category or date. New columns are recognized by themselves.\n")
+    write_whole(root / FILE, ("".join(lines) + tomlkit.dumps({"columns": config.columns})).encode(), durable=True)

@@ -1,25 +1,39 @@
 """How runs look in the MLflow UI: their columns, descriptions and picture."""
 
+import json
 import re
+import time
 from html import escape
 from typing import Any
 
 from harness.core.records import Attempt, Stack, figure, plus_minus
 
 NOTE = "mlflow.note.content"
+VIEW = "verdicts"  # a saved view of the table of runs: the UI shows no metric or tag until it is told to
+_COLUMNS = [
+    "tags.`verdict`",
+    *(f"metrics.`{name}`" for name in ("score", "gain", "gain_se", "nearest_rho")),
+    *(f"tags.`{name}`" for name in ("family", "encoding", "resampler")),
+    "metrics.`seconds`",
+]
 MOST_BARS = 12
 
 
 def _text(text: str) -> str:
     """Descriptions are Markdown, in which users' names must stay text."""
-    return re.sub(
-        r"[&<>`*\[\]\\|~$]|://|(?<!\w)_", lambda found: "".join(f"&#{ord(sign)};" for sign in found[0]), text
-    )
+    return re.sub(r"[&<>`*\[\]\\|~$]|://|(?<!\w)_", lambda found: "".join(f"&#{ord(sign)};" for sign in found[0]), text)
 
 
 def experiment_tags(identity: dict[str, Any]) -> dict[str, str]:
     target = identity["settings"]["target"]
+    widths = dict.fromkeys(_COLUMNS, 115) | {"attributes.`Run Name`": 240, "attributes.`Created`": 150}
+    state = json.dumps(
+        {"selectedColumns": _COLUMNS, "columnOrder": list(widths)[-2:] + _COLUMNS, "columnWidths": widths}
+    )
     return {
+        f"mlflow.sharedViewState.{VIEW}": json.dumps(
+            {"name": "Verdicts", "createdAt": int(time.time() * 1000), "state": state}
+        ),
         "mlflow.experimentKind": "custom_model_development",
         NOTE: _text(f"Candidates vetted for a stack that predicts {target}, scored by {identity['metric']}."),
     }
@@ -42,6 +56,8 @@ def attempt_tags(attempt: Attempt) -> dict[str, str]:
     tags = {
         "mlflow.runName": attempt.candidate[:240],
         NOTE: _text(" ".join([attempt.sentence + figures + closest, *attempt.notes])),
+        # Source is the one column of text that the UI shows unasked.
+        "mlflow.source.name": f"{attempt.outcome} {figure(attempt.gain, '+')}".strip(),
         "verdict": attempt.outcome,
         "family": attempt.family,
         "encoding": attempt.encoding,
@@ -69,15 +85,8 @@ def attempt_metrics(attempt: Attempt) -> dict[str, Any]:
 def stack_fields(stack: Stack) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
     """Parameters, metrics and tags."""
     members = ", ".join(f"{member.name} ({member.weight:+.3f})" for member in stack.members)
-    metrics: dict[str, Any] = {
-        "score": stack.score,
-        "score_sd": stack.score_sd,
-        "members": len(stack.members),
-    }
-    metrics |= {
-        "fold_score": stack.fold_scores,
-        "adjusted_score": stack.assessment and stack.assessment.adjusted,
-    }
+    metrics: dict[str, Any] = {"score": stack.score, "score_sd": stack.score_sd, "members": len(stack.members)}
+    metrics |= {"fold_score": stack.fold_scores, "adjusted_score": stack.assessment and stack.assessment.adjusted}
     marks = sorted({mark for member in stack.members for mark in member.marks})
     tags = {NOTE: _text(f"Version {stack.version}: {stack.change}. Members: {members or 'none'}.")}
     return (
@@ -89,13 +98,12 @@ def stack_fields(stack: Stack) -> tuple[dict[str, Any], dict[str, Any], dict[str
 
 def picture(attempt: Attempt) -> str:
     """Correlations and fold gains as SVG. Importing a plotting library would cost more than a small vet."""
+    heading = escape(f"{attempt.candidate}: {attempt.outcome}")
     nearest = sorted(attempt.spearman.items(), key=lambda item: -abs(item[1]))[:MOST_BARS]
     correlations = ([("the stack", attempt.spearman_stack)] if nearest else []) + nearest
     gains = [(f"fold {number}", gain) for number, gain in enumerate(attempt.fold_gains[:20])]
     shapes, top = (
-        [
-            f'<text x="16" y="26" font-size="16" font-weight="bold">{escape(attempt.candidate)}: {attempt.outcome}</text>'
-        ],
+        [f'<text x="16" y="26" font-size="16" font-weight="bold">{heading}</text>'],
         56,
     )
     for title, bars, reach in (
@@ -110,7 +118,8 @@ def picture(attempt: Attempt) -> str:
             shapes += _panel(title, bars, reach, top)
             top += 22 * len(bars) + 40
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{top - 20}" font-family="sans-serif" font-size="13">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{top - 20}" font-family="sans-serif" '
+        'font-size="13">'
         f'<rect width="100%" height="100%" fill="white"/>{"".join(shapes)}</svg>'
     )
 
@@ -122,7 +131,8 @@ def _panel(title: str, bars: list[tuple[str, float]], reach: float, top: int) ->
         y, width = top + 10 + 22 * place, abs(value) / reach * length
         shapes += [
             f'<text x="220" y="{y + 13}" text-anchor="end">{escape(name[:30])}</text>',
-            f'<rect x="{zero - width * (value < 0):.1f}" y="{y}" width="{width:.1f}" height="17" fill="{"#d55e00" if value < 0 else "#0072b2"}"/>',
+            f'<rect x="{zero - width * (value < 0):.1f}" y="{y}" width="{width:.1f}" height="17" '
+            f'fill="{"#d55e00" if value < 0 else "#0072b2"}"/>',
             f'<text x="664" y="{y + 13}" text-anchor="end">{figure(value, "+")}</text>',
         ]
     return [*shapes, f'<path d="M{zero} {top + 7}v{22 * len(bars)}" stroke="#555"/>']

@@ -44,14 +44,8 @@ class History:
 
     @classmethod
     def of(cls, found: list[Entry]) -> "History":
-        entries = {
-            entry.run_id: entry for entry in sorted(found, key=lambda entry: (entry.started, entry.run_id))
-        }
-        roots = [
-            entry
-            for entry in entries.values()
-            if entry.tags.get("kind") == "workspace" and "ready" in entry.tags
-        ]
+        entries = {entry.run_id: entry for entry in sorted(found, key=lambda entry: (entry.started, entry.run_id))}
+        roots = [entry for entry in entries.values() if entry.tags.get("kind") == "workspace" and "ready" in entry.tags]
         if not roots:
             return cls(None, [Stack()], {}, entries)
         identity = json.loads(_record(roots[0]))
@@ -65,9 +59,7 @@ class History:
             for run_id, entry in entries.items()
             if entry.tags.get("kind") == "candidate" and (run_id in joined or "record.000" in entry.tags)
         }
-        return cls(
-            identity, stacks, joined | attempts if joined.keys() - attempts.keys() else attempts, entries
-        )
+        return cls(identity, stacks, joined | attempts if joined.keys() - attempts.keys() else attempts, entries)
 
     @property
     def stack(self) -> Stack:
@@ -86,15 +78,11 @@ class History:
         for run_id, attempt in self.attempts.items():
             earlier = shown.get(attempt.key)
             hidden = run_id in self.entries and self.entries[run_id].deleted
-            outranked = earlier is not None and (
-                earlier.run_id in members or (earlier.verdict and not attempt.verdict)
-            )
+            outranked = earlier is not None and (earlier.run_id in members or (earlier.verdict and not attempt.verdict))
             if run_id in members or not (hidden or outranked):
                 shown[attempt.key] = attempt
         judged = {attempt.candidate for attempt in shown.values() if attempt.verdict}
-        return Attempts(
-            attempt for attempt in shown.values() if attempt.verdict or attempt.candidate not in judged
-        )
+        return Attempts(attempt for attempt in shown.values() if attempt.verdict or attempt.candidate not in judged)
 
     def judged(self, key: str) -> Attempt | None:
         return next((attempt for attempt in self.latest() if attempt.key == key and attempt.verdict), None)

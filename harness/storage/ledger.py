@@ -43,8 +43,7 @@ def is_dead(owner: str) -> bool:
     try:
         process = psutil.Process(int(pid))
         return (
-            process.status() == psutil.STATUS_ZOMBIE
-            or abs(int(_owner(process).rsplit(":", 1)[1]) - int(started)) > 2
+            process.status() == psutil.STATUS_ZOMBIE or abs(int(_owner(process).rsplit(":", 1)[1]) - int(started)) > 2
         )
     except psutil.NoSuchProcess:
         return True
@@ -64,11 +63,9 @@ class Ledger:
     def link(self, run_id: str | None = None, page: str | None = None) -> str:
         """Without the workflow type the UI opens its GenAI view."""
         runs = f"{page or self.store.page}/#/experiments/{self.store.experiment_id}/runs"
-        return (
-            f"{runs}/{run_id}?workflowType=machine_learning"
-            if run_id
-            else f"{runs}?workflowType=machine_learning"
-        )
+        if run_id:
+            return f"{runs}/{run_id}?workflowType=machine_learning"
+        return f"{runs}?workflowType=machine_learning&viewStateShareKey={display.VIEW}"
 
     def artifact(self, run_id: str, name: str) -> Path:
         path = self.store.fetch(run_id, name)
@@ -168,9 +165,7 @@ class Ledger:
                 ],
                 [
                     Param(name, value)
-                    for name, value in {
-                        _key(name): str(value)[:6000] for name, value in (params or {}).items()
-                    }.items()
+                    for name, value in {_key(name): str(value)[:6000] for name, value in (params or {}).items()}.items()
                 ],
                 [RunTag(name, value[:8000]) for name, value in (tags or {}).items()],
                 synchronous=True,
@@ -193,15 +188,11 @@ class Ledger:
     def record(self, attempt: Attempt, params: Mapping[str, Any] | None = None) -> None:
         if attempt.verdict:
             self.store.put(attempt.run_id, "verdict.svg", display.picture(attempt).encode())
-        tags = {
-            OURS + key: value for key, value in record_tags(asdict(attempt)).items()
-        } | display.attempt_tags(attempt)
+        tags = {OURS + key: value for key, value in record_tags(asdict(attempt)).items()} | display.attempt_tags(
+            attempt
+        )
         self.finish(
-            attempt.run_id,
-            params,
-            display.attempt_metrics(attempt),
-            tags,
-            "FINISHED" if attempt.verdict else "FAILED",
+            attempt.run_id, params, display.attempt_metrics(attempt), tags, "FINISHED" if attempt.verdict else "FAILED"
         )
 
     def commit(self, stack: Stack) -> Stack | None:
@@ -252,9 +243,7 @@ class Ledger:
         with suppress(HarnessError, OSError):
             committed = self.history().attempts if self._unfinished else {}
             for run_id in list(self._unfinished):
-                self.record(committed[run_id]) if run_id in committed else self.finish(
-                    run_id, status="KILLED"
-                )
+                self.record(committed[run_id]) if run_id in committed else self.finish(run_id, status="KILLED")
 
 
 def _key(name: str) -> str:

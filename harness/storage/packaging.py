@@ -12,17 +12,7 @@ from harness.storage.ledger import Ledger
 from harness.storage.stores import import_mlflow
 
 # All that predicting imports. Our package is on no index, so the model carries it.
-_SHIPPED = (
-    "__init__.py",
-    "candidate.py",
-    "resamplers.py",
-    "core",
-    "tables",
-    "parts",
-    "encoders",
-    "models",
-    "training",
-)
+_SHIPPED = ("__init__.py", "candidate.py", "resamplers.py", "core", "tables", "parts", "encoders", "models", "training")
 
 
 def save_model(
@@ -46,9 +36,7 @@ def save_model(
             source,
             code,
             ignore=lambda place, names: [
-                name
-                for name in names
-                if name == "__pycache__" or (Path(place) == source and name not in _SHIPPED)
+                name for name in names if name == "__pycache__" or (Path(place) == source and name not in _SHIPPED)
             ],
         )
         Path(scratch, "stack.pkl").write_bytes(pickle.dumps(bundle))
@@ -74,8 +62,6 @@ def register(ledger: Ledger, folder: Path, name: str, description: str) -> str:
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        version = client.create_model_version(
-            name, f"{client.get_run(run_id).info.artifact_uri}/model", run_id
-        ).version
+        version = client.create_model_version(name, f"{client.get_run(run_id).info.artifact_uri}/model", run_id).version
     ledger.finish(run_id, {"registered_as": name, "model_version": version})
     return str(version)

@@ -61,12 +61,7 @@ class Store:
                 self._client = self._client or self._open()
             yield self._client
         except Exception as error:
-            if type(error).__module__.partition(".")[0] not in (
-                "mlflow",
-                "requests",
-                "sqlalchemy",
-                "sqlite3",
-            ):
+            if type(error).__module__.partition(".")[0] not in ("mlflow", "requests", "sqlalchemy", "sqlite3"):
                 raise
             raise HarnessError(
                 f"MLflow at {self.address} failed: {str(error).strip().splitlines()[0][:300]}\n"
@@ -137,16 +132,14 @@ class LocalStore(Store):
         ours = f"SELECT experiment_id FROM experiment_tags WHERE key = '{OURS}format'"
         values = {"folder": self.artifact_location()}
         with self._connect() as database, database:
-            query = (
-                f"SELECT 1 FROM experiments WHERE experiment_id IN ({ours}) AND artifact_location != :folder"
-            )
+            query = f"SELECT 1 FROM experiments WHERE experiment_id IN ({ours}) AND artifact_location != :folder"
             if database.execute(query, values).fetchone():
                 database.execute(
-                    f"UPDATE experiments SET artifact_location = :folder WHERE experiment_id IN ({ours})",
-                    values,
+                    f"UPDATE experiments SET artifact_location = :folder WHERE experiment_id IN ({ours})", values
                 )
                 database.execute(
-                    f"UPDATE runs SET artifact_uri = :folder || '/' || run_uuid || '/artifacts' WHERE experiment_id IN ({ours})",
+                    "UPDATE runs SET artifact_uri = :folder || '/' || run_uuid || '/artifacts' WHERE "
+                    f"experiment_id IN ({ours})",
                     values,
                 )
 
@@ -158,7 +151,8 @@ class LocalStore(Store):
             return []
         found: dict[str, Entry] = {}
         query = """
-            SELECT runs.run_uuid, status, runs.lifecycle_stage, start_time, runs.experiment_id, params.value, tags.key, tags.value
+            SELECT runs.run_uuid, status, runs.lifecycle_stage, start_time, runs.experiment_id,
+                params.value, tags.key, tags.value
             FROM experiments JOIN runs USING (experiment_id)
             JOIN tags ON tags.run_uuid = runs.run_uuid AND tags.key GLOB :ours
             LEFT JOIN params ON params.run_uuid = runs.run_uuid AND params.key = :next
@@ -166,9 +160,7 @@ class LocalStore(Store):
         """
         try:
             with self._connect() as database:
-                rows = database.execute(
-                    query, {"ours": OURS + "*", "next": NEXT, "name": self.experiment}
-                ).fetchall()
+                rows = database.execute(query, {"ours": OURS + "*", "next": NEXT, "name": self.experiment}).fetchall()
         except sqlite3.DatabaseError as error:
             raise HarnessError(f"{self.database} can't be read: {error}.") from error
         for run_id, status, stage, started, experiment_id, next_stack, key, value in rows:
@@ -188,9 +180,7 @@ class LocalStore(Store):
 
 def require_usable_path(root: Path) -> None:
     if any(sign in str(root) for sign in "?%"):
-        raise UserError(
-            f"MLflow can't keep its database under {str(root)!r}. Rename the folder without ? or %."
-        )
+        raise UserError(f"MLflow can't keep its database under {str(root)!r}. Rename the folder without ? or %.")
 
 
 class ServerStore(Store):
@@ -222,13 +212,7 @@ class ServerStore(Store):
             runs, token = [], None
             while token != "":
                 # Oldest first, so that a run made meanwhile can't shift the pages.
-                query = (
-                    f"tags.`{OURS}kind` != 'trial'",
-                    ViewType.ALL,
-                    1000,
-                    ["attributes.start_time ASC"],
-                    token,
-                )
+                query = (f"tags.`{OURS}kind` != 'trial'", ViewType.ALL, 1000, ["attributes.start_time ASC"], token)
                 page = client.search_runs([self.experiment_id], *query)
                 runs += page
                 token = page.token or ""
@@ -238,11 +222,7 @@ class ServerStore(Store):
                 run.info.status,
                 run.info.lifecycle_stage != "active",
                 run.info.start_time,
-                {
-                    key.removeprefix(OURS): value
-                    for key, value in run.data.tags.items()
-                    if key.startswith(OURS)
-                },
+                {key.removeprefix(OURS): value for key, value in run.data.tags.items() if key.startswith(OURS)},
                 run.data.params.get(NEXT),
             )
             for run in runs

@@ -23,9 +23,7 @@ class _Lock(BaseJournalFileLock):
 
     def acquire(self) -> bool:
         self._lock.acquire()
-        with self._journal.open(
-            "rb+"
-        ) as file:  # a full disk can leave half a line, which would spoil the next
+        with self._journal.open("rb+") as file:  # a full disk can leave half a line, which would spoil the next
             if file.seek(0, os.SEEK_END) and (file.seek(-1, os.SEEK_END), file.read(1))[1] != b"\n":
                 file.truncate(self._journal.read_bytes().rfind(b"\n") + 1)
         return True
@@ -40,9 +38,7 @@ def study_storage(root: Path, config: Config) -> Any:
     from sqlalchemy.exc import SQLAlchemyError
 
     try:
-        timeout = (
-            {"connect_args": {"connect_timeout": 10}} if config.optuna_storage.startswith("postgres") else {}
-        )
+        timeout = {"connect_args": {"connect_timeout": 10}} if config.optuna_storage.startswith("postgres") else {}
         return RDBStorage(config.optuna_storage, timeout)
     except ImportError as error:
         raise UserError(

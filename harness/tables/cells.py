@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api import types
 
 from harness.core.errors import UserError, examples
@@ -15,6 +16,8 @@ from harness.tables.reading import column_of
 NUMBER, CATEGORY, DATE = KINDS = ("number", "category", "date")
 # What pandas reads as missing, so that a file and its DataFrame agree.
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "-nan", "NULL", "null", "None", "<NA>", "#N/A", "#NA", "NaT")
+
+_FIT_FLOAT32 = (np.dtype(bool), np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16))
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,8 @@ class Spelling:
     def of(self, frame: pd.DataFrame) -> "Spelling":
         """What the frame's first rows prove wins over these settings."""
         delimiter = frame.attrs.get("delimiter")
-        head = frame.head(max(50_000 // max(frame.shape[1], 1), 20))
-        texts = [head[name] for name in head if isinstance(head[name].dtype, pd.StringDtype)]
+        rows = max(50_000 // max(frame.shape[1], 1), 20)
+        texts = [frame[name].head(rows) for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.StringDtype)]
         if not texts:
             return replace(self, delimiter=delimiter)
         cells = pd.concat(texts).dropna().drop_duplicates().str.strip().reset_index(drop=True)
@@ -55,20 +58,25 @@ def _merge(codes: np.ndarray, text: pd.Series, sort: bool = False) -> tuple[np.n
 
 def as_code(text: pd.Series) -> pd.Series:
     """One spelling for a code that readers may take as a number: 1, 1.0, 01 and True are all "1"."""
+    if not text.str.fullmatch(r"(?i)[-+]*(0\d.*|\d+[.,]\d*)|\+.*|true|false").any():
+        return text
     numeric = text.str.fullmatch(r"\+?-?\d+([.,]\d*)?").to_numpy(bool)
     digits = text[numeric].str.replace(r"^\+?(-?)0*(\d)", r"\1\2", regex=True)
-    digits = digits.str.replace(r"[.,]0*$", "", regex=True).str.replace(
-        r"[.,](\d*[1-9])0*$", r".\1", regex=True
-    )
+    digits = digits.str.replace(r"[.,]0*$", "", regex=True).str.replace(r"[.,](\d*[1-9])0*$", r".\1", regex=True)
     lower = text.str.lower()
     return text.mask(numeric, digits).mask(lower == "true", "1").mask(lower == "false", "0")
 
 
 def categories(column: pd.Series, spelling: Spelling, missing: tuple[str, ...] = MISSING) -> pd.Categorical:
-    codes, text = distinct_text(column, missing)
-    text = as_code(text)
-    declared = as_code(pd.Series(spelling.missing, dtype="str"))
-    codes, levels = _merge(codes, text.mask(text.isin(declared)), sort=True)
+    if types.is_integer_dtype(column):  # already in their one spelling
+        codes, values = pd.factorize(column)
+        text = pd.Series(pa.array(values).cast(pa.large_string()), dtype="str")
+    else:
+        codes, text = distinct_text(column, missing)
+        text = as_code(text)
+    if spelling.missing:
+        text = text.mask(text.isin(as_code(pd.Series(spelling.missing, dtype="str"))))
+    codes, levels = _merge(codes, text, sort=True)
     return pd.Categorical.from_codes(codes, pd.Index(levels), validate=False)
 
 
@@ -130,21 +138,10 @@ def kind_of(column: pd.Series, spelling: Spelling) -> str:
         return NUMBER
     text = distinct_text(column, MISSING + spelling.missing)[1].rename(column.name)
     if len(text) and look_like_dates(text.head(1000)).mean() > 0.9:
-        return (
-            DATE
-            if len(_dates(text.head(1000), replace(spelling, day_first=True))[1]) < len(text)
-            else CATEGORY
-        )
-    if (
-        spelling.delimiter is None
-        and types.infer_dtype(column) == "string"
-        and text.str.fullmatch(r"-?\d+").all()
-    ):
+        return DATE if len(parse_dates(text.head(1000), "", True)[1]) < len(text) else CATEGORY
+    if spelling.delimiter is None and types.infer_dtype(column) == "string" and text.str.fullmatch(r"-?\d+").all():
         return CATEGORY if len(text) else NUMBER  # digits that a typed source stores as text are codes
-    if (
-        len(parse_numbers(text.head(200), str(column.name), ".", False)[1]) > 100
-        and not text.str.contains(",").any()
-    ):
+    if len(parse_numbers(text.head(200), str(column.name), ".", False)[1]) > 100 and not text.str.contains(",").any():
         return CATEGORY
     strays = len(parse_numbers(text, str(column.name), spelling.decimal, False)[1])
     return NUMBER if strays == 0 or (strays <= 3 and len(text) > 20) else CATEGORY
@@ -155,7 +152,9 @@ def conform(frame: pd.DataFrame, kinds: Mapping[str, str], spelling: Spelling) -
     typed: dict[str, np.ndarray | pd.Categorical] = {}
     for name, kind in kinds.items():
         column = column_of(frame, name)
-        if kind == NUMBER:
+        if kind == NUMBER and not spelling.missing and column.dtype in _FIT_FLOAT32:
+            typed[name] = column.to_numpy(np.float32)
+        elif kind == NUMBER:
             values = numbers(column, spelling)
             with np.errstate(over="ignore"):
                 compact = values.astype(np.float32)
@@ -174,6 +173,4 @@ def typed_kinds(frame: pd.DataFrame) -> dict[str, str]:
 def plain(frame: pd.DataFrame) -> pd.DataFrame:
     """A typed frame as users' own code gets it: float64, text and datetimes."""
     dtypes = {NUMBER: "float64", CATEGORY: "str", DATE: "datetime64[us]"}
-    return frame.astype({name: dtypes[kind] for name, kind in typed_kinds(frame).items()}).reset_index(
-        drop=True
-    )
+    return frame.astype({name: dtypes[kind] for name, kind in typed_kinds(frame).items()}).reset_index(drop=True)

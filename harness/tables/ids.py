@@ -46,14 +46,9 @@ def align(wanted: pd.Series, found: pd.Series, label: str, needed: np.ndarray | 
         require_unique(found, label)
     faults = [
         f"{verb} {mask.sum():,} id(s){more}: {examples(ids[mask])}"
-        for verb, more, ids, mask in (
-            ("lacks", "", wanted, absent),
-            ("has", " that don't belong", found, extra),
-        )
+        for verb, more, ids, mask in (("lacks", "", wanted, absent), ("has", " that don't belong", found, extra))
         if mask.any()
     ]
     if faults:
-        raise UserError(
-            f"{label} {', and '.join(faults)}. It needs exactly one row for each id of the table."
-        )
+        raise UserError(f"{label} {', and '.join(faults)}. It needs exactly one row for each id of the table.")
     return places

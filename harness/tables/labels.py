@@ -53,18 +53,14 @@ def find_classes(column: pd.Series, kind: str, positive: str | None) -> tuple[st
     values = pd.to_numeric(pd.Series(list(spellings)), errors="coerce")
     classes = [spellings[key] for key in sorted(spellings, key=None if values.isna().any() else float)]
     if len(classes) < 2:
-        raise UserError(
-            f"Every row of {column.name!r} is {classes[0]!r}. A model needs at least two classes."
-        )
+        raise UserError(f"Every row of {column.name!r} is {classes[0]!r}. A model needs at least two classes.")
     if kind == "multiclass":
         if len(classes) == 2 or positive is not None:
             raise UserError(
                 f"{column.name!r} has {len(classes)} classes. Two are --task binary, and only that has a --positive."
             )
         if values.notna().all() and (values % 1 != 0).any() and len(classes) > MOST_INFERRED_CLASSES:
-            raise UserError(
-                f"{column.name!r} is continuous, with {len(classes)} values. Use --task regression."
-            )
+            raise UserError(f"{column.name!r} is continuous, with {len(classes)} values. Use --task regression.")
         return tuple(classes)
     if len(classes) > 2:
         raise UserError(
@@ -78,9 +74,7 @@ def find_classes(column: pd.Series, kind: str, positive: str | None) -> tuple[st
     elif values.notna().all():
         chosen = classes[1]
     else:
-        rarer = min(
-            reversed(classes), key=lambda level: counts[counts.index.str.casefold() == level.casefold()].sum()
-        )
+        rarer = min(reversed(classes), key=lambda level: counts[counts.index.str.casefold() == level.casefold()].sum())
         chosen = next((level for level in classes if level.casefold() in _POSITIVE_WORDS), rarer)
     return next(level for level in classes if level != chosen), chosen
 

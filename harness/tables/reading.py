@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from pandas.io.common import get_handle
 from harness.core import limits
 from harness.core.errors import UserError, examples, unknown
 
-Source = str | os.PathLike[str] | pd.DataFrame | pd.Series | np.ndarray
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pd.Series | np.ndarray
 PARQUET, EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".bz2", ".xz", ".zip", ".npy", *PARQUET, *EXCEL)
 UNNAMED = "Unnamed: "
@@ -31,9 +31,7 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]\d*(e[-+]?\d+)?|\d+e[-+]?\d+)", re.IGNORECAS
 def existing(path: str | os.PathLike[str]) -> Path:
     path = Path(path).expanduser()
     if not path.is_file():
-        beside = (
-            [str(other) for other in path.parent.iterdir() if other.is_file()] if path.parent.is_dir() else []
-        )
+        beside = [str(other) for other in path.parent.iterdir() if other.is_file()] if path.parent.is_dir() else []
         raise unknown("file", str(path), beside) if beside else UserError(f"There is no file {str(path)!r}.")
     return path
 
@@ -44,24 +42,18 @@ def read_table(source: Source) -> pd.DataFrame:
         limits.check("rows", rows := rows + len(chunk))
         chunks.append(chunk)
     table = pd.concat(chunks, ignore_index=True) if len(chunks) > 1 else chunks[0]
-    return table.drop(
-        columns=[name for name in table if name.startswith(UNNAMED) and table[name].isna().all()]
-    )
+    return table.drop(columns=[name for name in table if name.startswith(UNNAMED) and table[name].isna().all()])
 
 
 def read_chunks(source: Source, rows: int | None) -> Iterator[pd.DataFrame]:
     """At least one frame. With `rows`, CSV and Parquet files are never held whole."""
     if not isinstance(source, str | os.PathLike):
         frame = _tidy(pd.DataFrame(source), "The table")
-        yield from (
-            frame[start : start + (rows or len(frame))] for start in range(0, len(frame) or 1, rows or 2**62)
-        )
+        yield from (frame[start : start + (rows or len(frame))] for start in range(0, len(frame) or 1, rows or 2**62))
         return
     path = existing(source)
     suffix = path.suffix.lower()
-    reader = (
-        _parquet if suffix in PARQUET else _excel if suffix in EXCEL else _npy if suffix == ".npy" else _csv
-    )
+    reader = _parquet if suffix in PARQUET else _excel if suffix in EXCEL else _npy if suffix == ".npy" else _csv
     try:
         for chunk in reader(path, rows):
             yield _tidy(chunk, path.name)
@@ -73,9 +65,7 @@ def _tidy(frame: pd.DataFrame, label: str) -> pd.DataFrame:
     limits.check("columns", frame.shape[1])
     names = [str(name).strip() or f"{UNNAMED}{place}" for place, name in enumerate(frame.columns)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(
-            f"{label} has more than one column named {examples(repeated)}. Rename or remove them."
-        )
+        raise UserError(f"{label} has more than one column named {examples(repeated)}. Rename or remove them.")
     frame = frame.set_axis(names, axis=1)
     named_index = frame.index.name if frame.index.name not in names else None
     if named_index is not None:  # `set_index("id")` is common: keep it findable, but never as a feature
@@ -106,9 +96,7 @@ def _excel(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
         sheets = pd.read_excel(path, None, header=None, dtype=str, keep_default_na=False, engine="calamine")
     except CalamineError as error:
         raise ValueError(error) from error
-    filled = {name: sheet for name, sheet in sheets.items() if min(sheet.shape) > 1} or dict(
-        islice(sheets.items(), 1)
-    )
+    filled = {name: sheet for name, sheet in sheets.items() if min(sheet.shape) > 1} or dict(islice(sheets.items(), 1))
     if len(filled) > 1:
         raise ValueError(f"it has tables on several sheets ({examples(filled)}), and only one can be meant")
     (sheet,) = filled.values()
@@ -125,9 +113,7 @@ def _csv(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
         sample = opened.handle.read(_SAMPLE_BYTES)
     if len(sample) == _SAMPLE_BYTES:
         sample = sample[: sample.rfind(b"\n") // 2 * 2]  # never end inside a character
-    text = charset_normalizer.from_bytes(
-        sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
+    text = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if text is None:
         raise ValueError("it isn't text in UTF-8, UTF-16 or Windows-1252")
     lines = list(islice(io.StringIO(str(text), newline=""), _SAMPLE_ROWS))
@@ -161,9 +147,7 @@ def _csv(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
         batches: list[Any] = []
         for batch in pyarrow.csv.open_csv(opened.handle, **options):
             if sum(map(len, batches)) >= (rows or 1_000_000):
-                yield _text_frame(
-                    pa.Table.from_batches(batches).to_pandas().set_axis(names, axis=1), delimiter
-                )
+                yield _text_frame(pa.Table.from_batches(batches).to_pandas().set_axis(names, axis=1), delimiter)
                 batches = []
             batches.append(batch)
         yield _text_frame(pa.Table.from_batches(batches).to_pandas().set_axis(names, axis=1), delimiter)

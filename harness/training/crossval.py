@@ -58,20 +58,11 @@ class CrossValidation:
         self.priority, self.fit_seconds, self.core_seconds = 0, 0.0, 0.0
         self.settings: dict[str, float] = {}
         self._open: list[Future[State]] = []
-        self.columns = columns or (
-            list(data.frame) if candidate.features else candidate.choose(list(data.frame))
-        )
+        self.columns = columns or (list(data.frame) if candidate.features else candidate.choose(list(data.frame)))
         contents = usercode.Contents(candidate)
         self.imports = sorted(contents.libraries)
-        names = {
-            "numpy",
-            "pandas",
-            *self.imports,
-            *(name for part in candidate.parts for name in part.libraries),
-        }
-        self.versions = {"harness": __version__} | {
-            name: _version(name) for name in sorted(names - {"sklearn"})
-        }
+        names = {"numpy", "pandas", *self.imports, *(name for part in candidate.parts for name in part.libraries)}
+        self.versions = {"harness": __version__} | {name: _version(name) for name in sorted(names - {"sklearn"})}
         read = [(name, data.column_hashes[name]) for name in self.columns]
         self.key = hash_of(contents.digest, self.versions, data.rows_hash, read)
         inputs = (
@@ -117,9 +108,7 @@ class CrossValidation:
             else:
                 tick()
                 yield job, pickle.loads(kept)
-        futures = (
-            dict(zip(self.executor.submit(self.table, missing, self.priority), missing)) if missing else {}
-        )
+        futures = dict(zip(self.executor.submit(self.table, missing, self.priority), missing)) if missing else {}
         self._open = list(futures)
         try:
             for future in as_completed(futures):
@@ -142,9 +131,7 @@ class CrossValidation:
             return []
         y = self.data.target.y
         informative = (
-            np.count_nonzero(y)
-            if self.data.target.task.kind == "regression"
-            else len(y) - np.bincount(y).max()
+            np.count_nonzero(y) if self.data.target.task.kind == "regression" else len(y) - np.bincount(y).max()
         )
         splits = folds if self.data.folds.by_time else range(2 if informative < FEW_INFORMATIVE_ROWS else 1)
         return [replace(self._job, fold=split, pilot=True) for split in splits]
@@ -167,28 +154,22 @@ class CrossValidation:
         jobs = []
         for fold in folds:
             found = (
-                [chosen[fold]]
-                if chosen and self.data.folds.by_time
-                else [chosen[split] for split in sorted(chosen)]
+                [chosen[fold]] if chosen and self.data.folds.by_time else [chosen[split] for split in sorted(chosen)]
             )
             self.settings = _shared_settings(found, self.candidate, bags[fold])
-            jobs += [
-                replace(self._job, fold=fold, bag=bag, settings=self.settings) for bag in range(bags[fold])
-            ]
+            jobs += [replace(self._job, fold=fold, bag=bag, settings=self.settings) for bag in range(bags[fold])]
         return self._results(jobs, tick)
 
-    def predictions(
-        self, folds: Sequence[int] | None = None, progress: Progress | None = None
-    ) -> Predictions:
+    def predictions(self, folds: Sequence[int] | None = None, progress: Progress | None = None) -> Predictions:
         target = self.data.target
         by_fold: dict[int, dict[int, np.ndarray]] = {}
         for job, fit in self.fits(folds or range(len(self.data.folds)), progress):
             by_fold.setdefault(job.fold, {})[job.bag] = fit["oof"]
         oof = np.full((len(target), target.task.outputs), np.nan)
         for fold, bags in by_fold.items():  # in a fixed order, so that the sum repeats
-            oof[self.data.folds.validation(fold)] = sum(
-                bags[bag].astype(np.float64) for bag in sorted(bags)
-            ) / len(bags)
+            oof[self.data.folds.validation(fold)] = sum(bags[bag].astype(np.float64) for bag in sorted(bags)) / len(
+                bags
+            )
         return Predictions(times_exposure(oof, target.exposure).astype(target.task.dtype))
 
     def models(self, progress: Progress | None = None) -> list[State]:
@@ -219,9 +200,7 @@ def _shared_settings(found: list[dict[str, float]], candidate: Candidate, bags: 
     found = [settings for settings in found if settings]
     if not found:
         return {"n_estimators": 100} if getattr(candidate.model, "n_estimators", 0) is None else {}
-    shared = {
-        name: float(np.exp(np.mean(np.log([settings[name] for settings in found])))) for name in found[0]
-    }
+    shared = {name: float(np.exp(np.mean(np.log([settings[name] for settings in found])))) for name in found[0]}
     if "n_estimators" in shared:
         # Averaging bags cancels part of each one's overfitting, so they bear more rounds than one fit does.
         shared["n_estimators"] = max(round(shared["n_estimators"] * (1.5 if bags > 2 else 1.1)), 10)

@@ -60,18 +60,12 @@ class DaskExecutor(Executor):
         try:
             from distributed import Client
         except ImportError as error:
-            raise UserError(
-                'Dask is an extra. In the harness checkout, run: pip install ".[dask]"'
-            ) from error
+            raise UserError('Dask is an extra. In the harness checkout, run: pip install ".[dask]"') from error
         self._owns_client = isinstance(scheduler, str)
         try:
-            self.client = (
-                Client(scheduler, timeout=10, set_as_default=False) if self._owns_client else scheduler
-            )
+            self.client = Client(scheduler, timeout=10, set_as_default=False) if self._owns_client else scheduler
         except (OSError, ValueError) as error:
-            raise UserError(
-                f"No Dask scheduler answers at {scheduler}. Start it, or leave --scheduler out."
-            ) from error
+            raise UserError(f"No Dask scheduler answers at {scheduler}. Start it, or leave --scheduler out.") from error
         self.cores = max(sum(self.client.nthreads().values()), 1)
         self._tables: dict[Path, str] = {}
         self._remote: dict[Future[Any], Any] = {}
@@ -84,9 +78,7 @@ class DaskExecutor(Executor):
             self.client.register_plugin(SharedTable(name, table.read_bytes()), name=name)
         options = {"priority": -priority, "pure": False}
         return [
-            self._bridge(
-                self.client.submit(run_on_worker, self._tables[table], job, self.time_limit, **options)
-            )
+            self._bridge(self.client.submit(run_on_worker, self._tables[table], job, self.time_limit, **options))
             for job in jobs
         ]
 
@@ -110,9 +102,7 @@ class DaskExecutor(Executor):
         return local
 
     def abort(self, futures: list[Future[Any]]) -> None:
-        self.client.cancel(
-            [remote for future in futures if future.cancel() and (remote := self._remote.get(future))]
-        )
+        self.client.cancel([remote for future in futures if future.cancel() and (remote := self._remote.get(future))])
 
     def close(self) -> None:
         super().close()

@@ -12,9 +12,7 @@ from harness.tables.reading import read_table
 Function = Callable[[pd.DataFrame], pd.DataFrame]
 
 
-def apply_function(
-    function: Function, frame: pd.DataFrame, kinds: Mapping[str, str] | None = None
-) -> pd.DataFrame:
+def apply_function(function: Function, frame: pd.DataFrame, kinds: Mapping[str, str] | None = None) -> pd.DataFrame:
     """Its result, typed. `kinds` are those that it gave in training."""
     made = function(plain(frame))
     if not isinstance(made, pd.DataFrame) or not made.index.equals(pd.RangeIndex(len(frame))):
@@ -23,25 +21,18 @@ def apply_function(
     return conform(made, kinds or {name: kind_of(made[name], Spelling()) for name in made}, Spelling())
 
 
-def require_row_by_row(
-    function: Function, frame: pd.DataFrame, whole: pd.DataFrame, kinds: Mapping[str, str]
-) -> None:
+def require_row_by_row(function: Function, frame: pd.DataFrame, whole: pd.DataFrame, kinds: Mapping[str, str]) -> None:
     """Refuses a function whose value for a row depends on the other rows: new rows would get other features."""
     rng = np.random.default_rng(0)
     gaps = frame.isna()
-    with_gaps = np.unique(
-        gaps.loc[:, gaps.any()].idxmax().to_numpy(int)
-    )  # filling by the mean shows only there
+    with_gaps = np.unique(gaps.loc[:, gaps.any()].idxmax().to_numpy(int))  # filling by the mean shows only there
     samples = [
         np.append(rng.permutation(len(frame))[: min(len(frame) // 3, 200)], with_gaps),
         rng.integers(len(frame), size=1),
     ]
     for rows in samples:
         try:
-            alone, expected = (
-                plain(apply_function(function, frame.take(rows), kinds)),
-                plain(whole.take(rows)),
-            )
+            alone, expected = (plain(apply_function(function, frame.take(rows), kinds)), plain(whole.take(rows)))
             differing = [name for name in whole if not _same(alone[name], expected[name])]
             how = f"gives other values of {examples(differing)}" if differing else ""
         except Exception as error:

@@ -14,9 +14,7 @@ def model_task(task: Task, present: list[int]) -> Task:
     """The task that a model sees: only the classes in its rows, and log errors as plain ones."""
     if task.kind == "regression":
         return replace(task, loss="squared") if task.loss == "squared_log" else task
-    return Task(
-        "binary" if len(present) <= 2 else "multiclass", tuple(task.classes[label] for label in present)
-    )
+    return Task("binary" if len(present) <= 2 else "multiclass", tuple(task.classes[label] for label in present))
 
 
 def load_fit(model: Model, state: State | None, fit: State, task: Task, threads: int) -> Predict:

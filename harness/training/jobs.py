@@ -63,13 +63,14 @@ def run_job(path: Path, job: Job, threads: int) -> State:
     """Errors cross back as ours alone, since a user's exception class may not exist on the other side."""
     from threadpoolctl import threadpool_limits
 
-    started = time.process_time(), time.perf_counter()
+    started = time.perf_counter()
     try:
         # BLAS stays on one thread: its sums depend on the count.
         with threadpool_limits(threads, "openmp") if threads > 1 else nullcontext():
             result = _run(load_data(path), path.name, job, threads)
         return result | {
-            "core_seconds": max(time.process_time() - started[0], time.perf_counter() - started[1])
+            "seconds": result["seconds"] * threads,
+            "core_seconds": (time.perf_counter() - started) * threads,
         }
     except UserError as error:
         raise (NotApplicable if isinstance(error, NotApplicable) else UserError)(str(error)) from None
@@ -132,9 +133,7 @@ def _encode_fold(
         encoding["states"], features = fit_encoders(
             candidate.encoders, frame.take(rows), target, context, candidate.model.min_count
         )
-        held_features = (
-            encode(candidate.encoders, encoding["states"], frame.take(held)) if len(held) else None
-        )
+        held_features = encode(candidate.encoders, encoding["states"], frame.take(held)) if len(held) else None
         size = features.nbytes * len(frame) // len(rows)
     return (usercode.dumps(encoding, set()), features, target, held_features, held), size
 
@@ -160,15 +159,11 @@ def _in_bag(
 def _renumbered(target: Target, present: list[int]) -> Target:
     if target.task.kind == "regression":
         return target
-    return replace(
-        target, task=model_task(target.task, present), y=np.searchsorted(present, target.y).astype(np.int8)
-    )
+    return replace(target, task=model_task(target.task, present), y=np.searchsorted(present, target.y).astype(np.int8))
 
 
 def _run(data: TrainingData, table: str, job: Job, threads: int) -> State:
-    candidate: Candidate = _remembered(
-        ("recipe", job.digest), lambda: (usercode.loads(job.recipe), len(job.recipe))
-    )
+    candidate: Candidate = _remembered(("recipe", job.digest), lambda: (usercode.loads(job.recipe), len(job.recipe)))
     model = candidate.model.replace(**job.settings) if job.settings else candidate.model
     if not model.can_weigh() and (data.target.weight is not None or data.target.exposure is not None):
         raise NotApplicable(f"{model.label} can't take row weights or exposure, and this workspace has them.")
@@ -178,8 +173,7 @@ def _run(data: TrainingData, table: str, job: Job, threads: int) -> State:
     )
     plan = (table, job.digest, job.fold, job.pilot)
     bags = _remembered(
-        plan,
-        lambda: (bags_of(candidate, target.y, seed_of(data.seed, job.digest, job.fold)), 16 * len(target)),
+        plan, lambda: (bags_of(candidate, target.y, seed_of(data.seed, job.digest, job.fold)), 16 * len(target))
     )
     context = Context(seed_of(data.seed, job.digest, job.fold, job.bag, job.pilot), threads)
     features, target, factors = _in_bag(features, target, bags[job.bag], model.can_weigh(), context.rng)

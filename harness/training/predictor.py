@@ -15,7 +15,7 @@ from harness.encoders.pipeline import encode
 from harness.parts import usercode
 from harness.parts.matrix import scaled, without_codes
 from harness.parts.part import State
-from harness.tables.cells import Spelling, conform
+from harness.tables.cells import KINDS, Spelling, conform
 from harness.tables.labels import amounts
 from harness.tables.reading import column_of, find_column
 from harness.training.features import apply_function
@@ -69,11 +69,7 @@ class _Trained:
 
     def predict_group(self, place: int, frame: pd.DataFrame) -> np.ndarray:
         encoding, fits, share = self.groups[place]
-        features = (
-            frame
-            if encoding["states"] is None
-            else encode(self.candidate.encoders, encoding["states"], frame)
-        )
+        features = frame if encoding["states"] is None else encode(self.candidate.encoders, encoding["states"], frame)
         return share * np.sum([predict(features) for predict in fits], axis=0)
 
 
@@ -93,27 +89,21 @@ class Predictor:
         exposure = [self.bundle["exposure"]] if self.bundle["exposure"] else []
         return list(dict.fromkeys([*(name for name, _ in _wanted(self.model)), *exposure]))
 
-    def parts(
-        self, frame: pd.DataFrame, given: Mapping[str, np.ndarray] | None = None
-    ) -> dict[str, np.ndarray]:
+    def parts(self, frame: pd.DataFrame, given: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
         """The predictions of the stack and of all in it, by run id. `given` has those of imported members."""
         if absent := [name for name in self.columns if find_column(name, frame) is None]:
             raise UserError(
                 f"The rows to predict lack {len(absent)} column(s) that the model needs: {examples(absent, 8)}."
             )
         spelling = self.spelling.of(frame)
-        exposure = self.bundle["exposure"] and amounts(
-            column_of(frame, self.bundle["exposure"]), spelling, "exposure"
-        )
+        exposure = self.bundle["exposure"] and amounts(column_of(frame, self.bundle["exposure"]), spelling, "exposure")
         if exposure is not None and (exposure < 0).any():
             raise UserError(f"{(exposure < 0).sum():,} row(s) have a negative {self.bundle['exposure']!r}.")
-        typed = {
-            (name, kind): conform(frame, {name: kind}, spelling)[name]
-            for name, kind in set(_wanted(self.model))
-        }
+        wanted = set(_wanted(self.model))  # members may have read one column as different kinds
+        typed = {kind: conform(frame, {name: kind for name, its in wanted if its == kind}, spelling) for kind in KINDS}
 
         def columns(kinds: Mapping[str, str]) -> pd.DataFrame:
-            return pd.DataFrame({name: typed[name, kind] for name, kind in kinds.items()}, copy=False)
+            return pd.DataFrame({name: typed[kind][name] for name, kind in kinds.items()}, copy=False)
 
         inputs = {run_id: one.prepare(columns(one.kinds)) for run_id, one in self._trained.items()}
         work = [(run_id, place) for run_id, one in self._trained.items() for place in range(len(one.groups))]
@@ -124,16 +114,12 @@ class Predictor:
         tiny = None if exposure is None else np.maximum(exposure, 1e-300)
         rates = {run_id: per_exposure(values, tiny) for run_id, values in (given or {}).items()}
         with ThreadPoolExecutor(self.cores) as threads:
-            for (run_id, _), values in zip(
-                work, (threads.map if len(frame) > THREADED_ROWS else map)(predict, work)
-            ):
+            for (run_id, _), values in zip(work, (threads.map if len(frame) > THREADED_ROWS else map)(predict, work)):
                 rates[run_id] = rates[run_id] + values if run_id in rates else values
 
         def combine(model: State) -> np.ndarray:
             if model["run_id"] not in rates:
-                rates[model["run_id"]] = self._combine(
-                    model, [combine(part) for part, _ in model["parts"]], columns
-                )
+                rates[model["run_id"]] = self._combine(model, [combine(part) for part, _ in model["parts"]], columns)
             return rates[model["run_id"]]
 
         combine(self.model)
@@ -147,8 +133,7 @@ class Predictor:
         total = np.sum([weight * one for weight, one in zip(weights, values)], axis=0)
         if projection := model.get("projection"):
             total -= (
-                linear_basis(projection, columns(projection["kinds"])) @ projection["weights"]
-                + projection["offset"]
+                linear_basis(projection, columns(projection["kinds"])) @ projection["weights"] + projection["offset"]
             )
         return clip_to_range(total, self.task)[0]
 
@@ -161,9 +146,7 @@ class Predictor:
         return table
 
     def predict(self, frame: pd.DataFrame, given: Mapping[str, np.ndarray] | None = None) -> pd.DataFrame:
-        values = (
-            self.parts(frame, given)[self.model["run_id"]] if len(frame) else np.empty((0, self.task.outputs))
-        )
+        values = self.parts(frame, given)[self.model["run_id"]] if len(frame) else np.empty((0, self.task.outputs))
         found = self.bundle["id"] and find_column(self.bundle["id"], frame)
         return self.output(values, frame[found] if found else None)
 

@@ -24,14 +24,7 @@ from harness.core.errors import CandidateFailed
 IDLE_SECONDS = 300
 # A job asks for more threads by itself. Left alone, every library in every worker would take all cores.
 _ONE_THREAD = dict.fromkeys(
-    (
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "VECLIB_MAXIMUM_THREADS",
-        "LOKY_MAX_CPU_COUNT",
-    ),
-    "1",
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1"
 ) | {"PJRT_NPROC": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
@@ -101,24 +94,16 @@ class Pool:
     def warm(self, count: int) -> None:
         """Starts workers now, so that they import while the table loads."""
         with self._lock:
-            self._idle += [
-                _Worker() for _ in range(min(count, self.cores) - len(self._idle) - len(self._running))
-            ]
+            self._idle += [_Worker() for _ in range(min(count, self.cores) - len(self._idle) - len(self._running))]
 
     def submit(
-        self,
-        functions: list[Callable[[int], Any]],
-        priority: int,
-        time_limit: float | None,
-        share_cores: bool = True,
+        self, functions: list[Callable[[int], Any]], priority: int, time_limit: float | None, share_cores: bool = True
     ) -> list[Future[Any]]:
         """Each function is called with its number of threads. A last, short wave shares out all the cores."""
         short = len(functions) % self.cores if share_cores else 0
         wishes = [1] * (len(functions) - short) + [self.cores // max(short, 1)] * short
         with self._lock:
-            tasks = [
-                _Task(priority, next(self._serial), *pair, time_limit) for pair in zip(functions, wishes)
-            ]
+            tasks = [_Task(priority, next(self._serial), *pair, time_limit) for pair in zip(functions, wishes)]
             for task in tasks:
                 heapq.heappush(self._waiting, task)
             self._dispatch()
@@ -148,9 +133,7 @@ class Pool:
         except loky.BrokenProcessPool as error:
             worker.kill()
             how = str(error).rpartition("exit codes of the workers are ")[2].partition("\n")[0]
-            failure = CandidateFailed(
-                f"Its process crashed, or was killed for lack of memory: {how}", str(error)
-            )
+            failure = CandidateFailed(f"Its process crashed, or was killed for lack of memory: {how}", str(error))
         except BaseException as error:
             failure = error
         with self._lock:
@@ -164,9 +147,7 @@ class Pool:
     def abort(self, futures: Iterable[Future[Any]]) -> None:
         """Cancels these jobs, and kills the workers of those that have begun."""
         with self._lock:
-            busy = [
-                self._running[future] for future in futures if not future.cancel() and future in self._running
-            ]
+            busy = [self._running[future] for future in futures if not future.cancel() and future in self._running]
             for worker in busy:
                 worker.alive, worker.aborted = False, True
             self._dispatch()

@@ -86,13 +86,8 @@ def _projection(session: Session, columns: Any, rates: np.ndarray) -> State:
     states, matrix = fit_encoders((), frame, session.data.target, Context(), max(len(frame) // 1000, 2))
     projection = {"kinds": typed_kinds(frame), "states": states, "scaling": fit_scaling(matrix)}
     known = np.flatnonzero(~np.isnan(rates[:, 0]))
-    fit = Ridge(alpha=1e-3, tol=1e-8).fit(
-        linear_basis(projection, frame)[known].astype(np.float64), rates[known]
-    )
-    return projection | {
-        "weights": np.atleast_2d(fit.coef_).T,
-        "offset": fit.intercept_ - rates[known].mean(axis=0),
-    }
+    fit = Ridge(alpha=1e-3, tol=1e-8).fit(linear_basis(projection, frame)[known].astype(np.float64), rates[known])
+    return projection | {"weights": np.atleast_2d(fit.coef_).T, "offset": fit.intercept_ - rates[known].mean(axis=0)}
 
 
 def neutralized(session: Session, named: Named, resolve: Resolve) -> Submission:
@@ -132,9 +127,7 @@ def _on_unseen(session: Session, attempt: Attempt, folds: Folds) -> np.ndarray:
             weight * _on_unseen(session, history.attempts[run_id], folds)
             for run_id, weight in zip(attempt.parts, recipe["weights"])
         ]
-        return np.sum(parts, axis=0) - (
-            _linear_part(session, recipe["projection"]) if recipe["projection"] else 0
-        )
+        return np.sum(parts, axis=0) - (_linear_part(session, recipe["projection"]) if recipe["projection"] else 0)
     training = retraining(session, attempt)
     data = replace(session.data, folds=folds, rows_hash=hash_of(session.data.rows_hash, folds.of_row))
     name = f"table-{hash_of(session.table.name, folds.of_row)}"
@@ -144,17 +137,13 @@ def _on_unseen(session: Session, attempt: Attempt, folds: Folds) -> np.ndarray:
     return _rates(session, again.predictions())
 
 
-def _choose(
-    session: Session, recipe: Neutralized, base: Attempt, linear: Attempt | None
-) -> tuple[float, str]:
+def _choose(session: Session, recipe: Neutralized, base: Attempt, linear: Attempt | None) -> tuple[float, str]:
     folds, target, metric = _environment_folds(session), session.data.target, session.metric
     rates = _on_unseen(session, base, folds)
     removed = _on_unseen(session, linear, folds) if linear else np.zeros_like(rates)
     for fold in range(0 if linear else len(folds)):  # each fold's model has a linear part of its own
         own = (folds.of_row == fold)[:, None]
-        removed += own * _linear_part(
-            session, _projection(session, recipe.columns, np.where(own, rates, np.nan))
-        )
+        removed += own * _linear_part(session, _projection(session, recipe.columns, np.where(own, rates, np.nan)))
     held = [(rows, Scorer(target.take(rows), metric)) for _, rows in folds.split()]
 
     def score(changed: np.ndarray) -> Score:
@@ -170,12 +159,12 @@ def _choose(
     plain, (strength, found) = score(rates), best(removed)
     # Subtracting a model also lowers the mean prediction, which plain scaling would do as well.
     rival = max(
-        [plain, best(rates)[1]] if linear and not metric.ranks_only else [plain],
-        key=lambda one: metric.sign * one.mean,
+        [plain, best(rates)[1]] if linear and not metric.ranks_only else [plain], key=lambda one: metric.sign * one.mean
     )
     gain, error = found.gain_over(rival, metric)
-    against = "plain scaling" if rival is not plain else "none"
-    figures = f"on held-out environments, strength {strength:g} gains {plus_minus(gain, error)} over {against} ({metric.name} {figure(rival.mean)})."
+    against = "plain scaling" if rival is not plain else "doing nothing"
+    against += f" ({metric.name} {figure(rival.mean)})"
+    figures = f"on held-out environments, strength {strength:g} gains {plus_minus(gain, error)} over {against}."
     if gain <= 2 * error:
         return 0.0, f"Neutralization doesn't help here, so its strength is 0: {figures}"
     return strength, f"Neutralization helps: {figures}"

@@ -21,9 +21,7 @@ class Named:
 
 def candidate_files(root: Path) -> dict[str, Path]:
     return {
-        path.stem: path
-        for path in sorted((root / "candidates").glob("*.py"))
-        if not path.name.startswith(("_", "."))
+        path.stem: path for path in sorted((root / "candidates").glob("*.py")) if not path.name.startswith(("_", "."))
     }
 
 
@@ -35,9 +33,7 @@ def load_file(root: Path, path: Path) -> Named | None:
     if hasattr(recipe, "fit"):
         recipe = Candidate(recipe)
     if not isinstance(recipe, Recipe):
-        raise UserError(
-            f"In {path.name}, `candidate` must be a Candidate, a Blend or an estimator, not {recipe!r}."
-        )
+        raise UserError(f"In {path.name}, `candidate` must be a Candidate, a Blend or an estimator, not {recipe!r}.")
     return Named(recipe.name or path.stem, recipe, path.read_text("utf-8", "replace"))
 
 
@@ -56,9 +52,7 @@ def load(root: Path, what: object, name: str | None = None) -> Named:
         raise unknown("candidate", text, list(files))
     found = load_file(root, path)
     if found is None:
-        raise UserError(
-            f"{path.name} defines no `candidate`. Add a line such as: candidate = Candidate(model=...)"
-        )
+        raise UserError(f"{path.name} defines no `candidate`. Add a line such as: candidate = Candidate(model=...)")
     return Named(name or found.name, found.recipe, found.source)
 
 

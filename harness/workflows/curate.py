@@ -19,9 +19,7 @@ NOTHING_LEARNED = "Nothing was learned: no candidate beats a constant by more th
 def pool_of(history: History) -> list[Attempt]:
     """Everything vetted, in order of arrival, but for what is held back or was removed by the user."""
     return [
-        one
-        for one in history.latest()
-        if one.verdict and not one.held_back and one.key not in history.stack.removed
+        one for one in history.latest() if one.verdict and not one.held_back and one.key not in history.stack.removed
     ]
 
 
@@ -32,9 +30,7 @@ def _stale(session: Session, attempt: Attempt, history: History) -> list[str]:
     return [name for run_id in attempt.parts for name in _stale(session, history.attempts[run_id], history)]
 
 
-def _curated(
-    session: Session, problem: Problem, pool: list[Attempt], most: int | None, non_negative: bool
-) -> Ensemble:
+def _curated(session: Session, problem: Problem, pool: list[Attempt], most: int | None, non_negative: bool) -> Ensemble:
     tries = len(pool) + max((one.tries for one in pool), default=1) - 1
     return curation.curate(problem, [session.column(one) for one in pool], most, non_negative, tries)
 
@@ -46,7 +42,7 @@ def assess(session: Session, ensemble: Ensemble, history: History, last: Curatio
     later = [(session.column(one), one.tries) for one in pool if one not in curated and not one.dry_run]
 
     def select(problem: Problem) -> Ensemble:
-        start = _curated(session, problem, curated, last and last.max_members, ensemble.non_negative)
+        start = _curated(session, problem, curated, last.max_members if last else None, ensemble.non_negative)
         return curation.vet_in_turn(start, later, session.config.margin)
 
     return curation.assess(ensemble, select)
@@ -56,9 +52,7 @@ def assessed(session: Session, history: History) -> Stack:
     stack = history.stack
     if stack.assessment or not stack.members:
         return stack
-    return replace(
-        stack, assessment=assess(session, session.ensemble(stack, history), history, stack.curation)
-    )
+    return replace(stack, assessment=assess(session, session.ensemble(stack, history), history, stack.curation))
 
 
 def _change(session: Session, attempt: Callable[[History], Stack | None], notes: list[str]) -> Status:
@@ -113,9 +107,7 @@ def remove(session: Session, name: str) -> Status:
             *members.values(),
             *(history.attempts[run_id] for run_id in stack.advisers if run_id in history.attempts),
         ]
-        return session.commit(
-            ensemble, stack, involved, f"removed {name}", removed=[*stack.removed, members[name].key]
-        )
+        return session.commit(ensemble, stack, involved, f"removed {name}", removed=[*stack.removed, members[name].key])
 
     return _change(session, attempt, [])
 
@@ -126,11 +118,7 @@ def revert(session: Session, version: int) -> Status:
     def attempt(history: History) -> Stack | None:
         earlier = history.version(version)
         session.open_record()
-        fields: dict[str, Any] = {
-            "version": history.stack.version + 1,
-            "parent": history.stack.run_id,
-            "joined": None,
-        }
+        fields: dict[str, Any] = {"version": history.stack.version + 1, "parent": history.stack.run_id, "joined": None}
         return session.ledger.commit(replace(earlier, change=f"returned to version {version}", **fields))
 
     return _change(session, attempt, [])

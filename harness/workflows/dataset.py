@@ -22,8 +22,26 @@ from harness.tables.ids import id_text, require_unique
 from harness.tables.reading import UNNAMED, column_of, existing, find_column
 from harness.training.data import TrainingData
 
-_FIXED = ("target", "task", "positive", "tweedie_power", "id", "weight", "exposure", "group", "time", "environment", "leave_environment_out", "fold_column", "folds", "holdout", "seed")  # fmt: skip
-NEW_STACK = f"Put it back, or start a new stack with `harness init --new`; the old one stays in MLflow, and its {FILE} is kept."
+_FIXED = (
+    "target",
+    "task",
+    "positive",
+    "tweedie_power",
+    "id",
+    "weight",
+    "exposure",
+    "group",
+    "time",
+    "environment",
+    "leave_environment_out",
+    "fold_column",
+    "folds",
+    "holdout",
+    "seed",
+)
+NEW_STACK = (
+    f"Put it back, or start a new stack with `harness init --new`; the old one stays in MLflow, and its {FILE} is kept."
+)
 
 
 def spelling_of(config: Config) -> cells.Spelling:
@@ -44,9 +62,7 @@ def metric_of(root: Path, config: Config) -> Metric:
 
 def declared(metric: Any, name: str) -> Metric:
     if not isinstance(metric, Metric):
-        raise UserError(
-            f"Say which way the metric points: {name} = harness.Metric(function, greater_is_better=False)."
-        )
+        raise UserError(f"Say which way the metric points: {name} = harness.Metric(function, greater_is_better=False).")
     return replace(metric, name=name) if metric.name == "custom" else metric
 
 
@@ -67,15 +83,11 @@ def task_of(frame: pd.DataFrame, config: Config, metric: Metric) -> Task:
         "squared" if not mostly_zero else "tweedie" if (y % 1).any() else "poisson"
     )
     if loss in ("poisson", "tweedie", "squared_log") and y.min() < 0:
-        raise UserError(
-            f"{metric.name} needs amounts of at least 0, and {(y < 0).sum():,} are below. Use rmse or mae."
-        )
+        raise UserError(f"{metric.name} needs amounts of at least 0, and {(y < 0).sum():,} are below. Use rmse or mae.")
     return Task(loss, power=config.tweedie_power)
 
 
-def read_target(
-    frame: pd.DataFrame, config: Config, task: Task, all_roles: bool = True
-) -> tuple[Target, list[str]]:
+def read_target(frame: pd.DataFrame, config: Config, task: Task, all_roles: bool = True) -> tuple[Target, list[str]]:
     """The labels with all beside them, and the environments' names. Evaluation files may lack the last three."""
     spelling = spelling_of(config).of(frame)
     found: dict[str, Any] = {"y": labels.read_labels(column_of(frame, config.target), task.classes, spelling)}
@@ -85,7 +97,8 @@ def read_target(
             found[role] = values = labels.amounts(column_of(frame, name), spelling, role)
             if (wrong := values < 0 if role == "weight" else values <= 0).any() or not values.any():
                 raise UserError(
-                    f"{name!r} must be positive to be the {role}, and {wrong.sum() or len(values):,} row(s) aren't. Mend or remove them."
+                    f"{name!r} must be positive to be the {role}, and {wrong.sum() or len(values):,} row(s) "
+                    "aren't. Mend or remove them."
                 )
         elif role in ("group", "time", "environment") and (all_roles or find_column(name, frame)):
             column = column_of(frame, name)
@@ -113,31 +126,17 @@ def _times(column: pd.Series, spelling: cells.Spelling) -> tuple[np.ndarray, lis
 
 
 def make_folds(frame: pd.DataFrame, target: Target, config: Config) -> Folds:
-    fixed = (
-        "fold_column"
-        if config.fold_column
-        else "leave_environment_out"
-        if config.leave_environment_out
-        else None
-    )
+    fixed = "fold_column" if config.fold_column else "leave_environment_out" if config.leave_environment_out else None
     if config.time and (config.group or fixed):
-        raise UserError(
-            f"`time` and `{fixed or 'group'}` each decide the folds, and can't both hold. Choose one."
-        )
+        raise UserError(f"`time` and `{fixed or 'group'}` each decide the folds, and can't both hold. Choose one.")
     if config.leave_environment_out and (config.fold_column or not config.environment):
         raise UserError("`leave_environment_out` needs an `environment` column, and no `fold_column`.")
     open_rows = (
-        np.flatnonzero(~holdout_rows(target, config.holdout, config.seed))
-        if config.holdout
-        else np.arange(len(target))
+        np.flatnonzero(~holdout_rows(target, config.holdout, config.seed)) if config.holdout else np.arange(len(target))
     )
     rest, of_row = target.take(open_rows), np.full(len(target), HOLDOUT, np.int16)
     if fixed:
-        given = (
-            _codes(column_of(frame, config.fold_column), "fold")[0]
-            if config.fold_column
-            else target.environment
-        )
+        given = _codes(column_of(frame, config.fold_column), "fold")[0] if config.fold_column else target.environment
         numbers, inverse = np.unique(np.asarray(given)[open_rows], return_inverse=True)
         limits.check("folds", len(numbers))
         of_row[open_rows] = inverse
@@ -153,8 +152,7 @@ def make_folds(frame: pd.DataFrame, target: Target, config: Config) -> Folds:
 def _require_enough(target: Target, config: Config) -> None:
     if target.task.kind == "binary":
         counts = {
-            f"rows of class {name!r}": int((target.y == label).sum())
-            for label, name in enumerate(target.task.classes)
+            f"rows of class {name!r}": int((target.y == label).sum()) for label, name in enumerate(target.task.classes)
         }
     elif target.task.kind == "multiclass":
         counts = {"rows of the largest class": int(np.bincount(target.y, minlength=1).max())}
@@ -165,7 +163,8 @@ def _require_enough(target: Target, config: Config) -> None:
     for what, count in counts.items():
         if count < config.folds:
             raise UserError(
-                f"There are only {count} {what}, fewer than the {config.folds} folds. Bring more rows, or lower --folds."
+                f"There are only {count} {what}, fewer than the {config.folds} folds. Bring more rows, or lower "
+                "--folds."
             )
 
 
@@ -179,7 +178,8 @@ def _check_folds(folds: Folds, target: Target, config: Config) -> None:
         rows = rows if target.weight is None else rows[target.weight[rows] > 0]
         if not len(rows) or (target.task.kind == "binary" and np.ptp(target.y[rows]) == 0):
             raise UserError(
-                f"Fold {fold} has {len(rows):,} row(s) that count, and not both classes, so it can't be scored. Use fewer folds."
+                f"Fold {fold} has {len(rows):,} row(s) that count, and not both classes, so it can't be scored. "
+                "Use fewer folds."
             )
     if target.group is not None:
         pairs = np.unique(target.group.astype(np.int64) * 1000 + folds.of_row - HOLDOUT)
@@ -201,9 +201,7 @@ def feature_kinds(frame: pd.DataFrame, config: Config) -> dict[str, str]:
     for column in frame.columns:
         if column not in taken | dropped and not column.startswith(UNNAMED):
             name, kind = declared.get(column, (column, None))
-            kinds[name] = (
-                cells.CATEGORY if column in categorical else kind or cells.kind_of(frame[column], spelling)
-            )
+            kinds[name] = cells.CATEGORY if column in categorical else kind or cells.kind_of(frame[column], spelling)
     return kinds
 
 
@@ -256,13 +254,8 @@ def task_from(identity: dict[str, Any]) -> Task:
 def require_same_settings(identity: dict[str, Any], config: Config, metric: Metric | None = None) -> None:
     before = identity["settings"]
     now = {name: getattr(config, name) for name in _FIXED}
-    changed = [
-        name for name in _FIXED if str(before.get(name)) != str(now[name]) and before.get(name) != now[name]
-    ]
-    if metric and (metric.name, metric.greater_is_better) != (
-        identity["metric"],
-        identity["greater_is_better"],
-    ):
+    changed = [name for name in _FIXED if str(before.get(name)) != str(now[name]) and before.get(name) != now[name]]
+    if metric and (metric.name, metric.greater_is_better) != (identity["metric"], identity["greater_is_better"]):
         changed.append("metric")
     if changed:
         raise UserError(
@@ -270,9 +263,7 @@ def require_same_settings(identity: dict[str, Any], config: Config, metric: Metr
         )
 
 
-def build(
-    frame: pd.DataFrame, config: Config, metric: Metric, stored: Rows | None
-) -> tuple[TrainingData, Rows]:
+def build(frame: pd.DataFrame, config: Config, metric: Metric, stored: Rows | None) -> tuple[TrainingData, Rows]:
     if not len(frame):
         raise UserError(f"{Path(config.train).name} has no rows.")
     for name in config.roles.values():
@@ -285,8 +276,7 @@ def build(
     ids = id_text(column_of(frame, config.id)) if config.id else None
     prints = {
         "rows": hash_of(
-            len(frame),
-            ids is not None and pd.util.hash_pandas_object(ids, index=False, categorize=False).to_numpy(),
+            len(frame), ids is not None and pd.util.hash_pandas_object(ids, index=False, categorize=False).to_numpy()
         )
     }
     prints |= {
@@ -296,12 +286,8 @@ def build(
     }
     if config.fold_column:
         prints["folds"] = hash_of(_codes(column_of(frame, config.fold_column), "fold")[0])
-    if stored and (
-        changed := [name for name, value in prints.items() if stored.identity["prints"].get(name) != value]
-    ):
-        raise UserError(
-            f"The {changed[0]} in {Path(config.train).name} changed since this stack began. {NEW_STACK}"
-        )
+    if stored and (changed := [name for name, value in prints.items() if stored.identity["prints"].get(name) != value]):
+        raise UserError(f"The {changed[0]} in {Path(config.train).name} changed since this stack began. {NEW_STACK}")
     if ids is not None and not stored:
         labels.require_filled((ids == "").to_numpy(), column_of(frame, config.id or ""), "id")
         require_unique(ids, f"The id column {config.id!r}")

@@ -24,9 +24,7 @@ def requirements(model: State) -> list[str]:
         parts = usercode.loads(leaf["candidate"]).parts
         names |= {name for part in parts if not part.predicts_alone for name in part.libraries}
         names |= {name for module in leaf["imports"] for name in distributions.get(module, ())}
-    installed = {
-        name for library in names for name in distributions.get(library, [library])
-    }  # e.g. xgboost-cpu
+    installed = {name for library in names for name in distributions.get(library, [library])}  # e.g. xgboost-cpu
     return sorted({f"{name.lower()}=={metadata.version(name).partition('+')[0]}" for name in installed})
 
 
@@ -43,9 +41,7 @@ def export(
     outputs = list(predictor.task.classes) if predictor.task.outputs > 1 else [whole["target"]]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".part-") as scratch:
-        packaging.save_model(
-            Path(scratch, "model"), whole, predictor.columns, outputs, requirements(whole["model"])
-        )
+        packaging.save_model(Path(scratch, "model"), whole, predictor.columns, outputs, requirements(whole["model"]))
         shutil.rmtree(folder, ignore_errors=True)
         Path(scratch, "model").rename(folder)
     if register is None:

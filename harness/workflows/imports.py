@@ -23,10 +23,7 @@ from harness.workflows.submissions import Submission
 
 _OOF = r"(?<![a-z])(oof|train|cv|valid|val)(?![a-z])"
 _TEST = r"(?<![a-z])(test|sub|submission|preds?|predictions?)(?![a-z])"
-_LABELS, _FOLDS = (
-    ("target", "label", "y", "y_true", "true", "actual"),
-    ("fold", "kfold", "fold_id", "cv_fold"),
-)
+_LABELS, _FOLDS = (("target", "label", "y", "y_true", "true", "actual"), ("fold", "kfold", "fold_id", "cv_fold"))
 _INDEXES = ("index", "id", "row_id", "rownames")
 
 
@@ -83,16 +80,13 @@ def pair_folder(folder: Path, skip: set[Path]) -> list[tuple[str, Path, Path | N
             )
     if lonely := [path.name for model, path in tests.items() if model not in oofs]:
         raise UserError(
-            f"{examples(lonely)} in {folder} look(s) like test predictions with no OOF file. Name pairs alike, as in oof_x.csv and test_x.csv."
+            f"{examples(lonely)} in {folder} look(s) like test predictions with no OOF file. Name pairs alike, as "
+            "in oof_x.csv and test_x.csv."
         )
     if not oofs:
         raise UserError(f"{folder} holds no predictions files.")
     return [
-        (
-            _stem(path) if path.parent == folder else model.replace(" ", "_") or _stem(path),
-            path,
-            tests.get(model),
-        )
+        (_stem(path) if path.parent == folder else model.replace(" ", "_") or _stem(path), path, tests.get(model))
         for model, path in oofs.items()
     ]
 
@@ -136,13 +130,12 @@ def _places(
                 return align(wanted, index, label, needed), None
     if any(_counts_rows(index, in_order=False) and not _counts_rows(index) for index in indexes):
         raise UserError(
-            f"{label} has an index in shuffled order, so its rows could go by that or by position. Sort by it or drop it, or add ids."
+            f"{label} has an index in shuffled order, so its rows could go by that or by position. Sort by it or "
+            "drop it, or add ids."
         )
     for mask in (np.ones(len(needed), bool), also, needed):
         if len(frame) == mask.sum():
-            return np.where(
-                mask, np.cumsum(mask) - 1, -1
-            ), f"{label} has no ids, so its rows were aligned by position."
+            return np.where(mask, np.cumsum(mask) - 1, -1), f"{label} has no ids, so its rows were aligned by position."
     raise UserError(
         f"{label} has {len(frame):,} rows and no id column to align them by, and the table has {len(needed):,}."
     )
@@ -160,9 +153,7 @@ def _check_labels(session: Session, frame: pd.DataFrame, places: np.ndarray, lab
     """Takes label columns out of the frame. A column named after the target may hold the predictions."""
     task, spelling = session.data.target.task, dataset.spelling_of(session.config).of(frame)
     expected, present = session.rows.table["label"].to_numpy(), places >= 0
-    for name in dict.fromkeys(
-        filter(None, (find_column(name, frame) for name in (session.config.target, *_LABELS)))
-    ):
+    for name in dict.fromkeys(filter(None, (find_column(name, frame) for name in (session.config.target, *_LABELS)))):
         if frame.shape[1] == 1 or (task.classes and frame[name].head(2000).nunique() > 3 * len(task.classes)):
             continue
         column = frame.pop(name)
@@ -175,17 +166,15 @@ def _check_labels(session: Session, frame: pd.DataFrame, places: np.ndarray, lab
                 raise UserError(f"{label}: {error}") from error
         if wrong := int((~np.isclose(found[places[present]], expected[present], rtol=1e-6)).sum()):
             raise UserError(
-                f"In {label}, {name!r} differs from the workspace's labels in {wrong:,} of {present.sum():,} rows. It is for other rows, or in another order."
+                f"In {label}, {name!r} differs from the workspace's labels in {wrong:,} of {present.sum():,} "
+                "rows. It is for other rows, or in another order."
             )
 
 
-def _check_folds(
-    session: Session, frame: pd.DataFrame, places: np.ndarray, files: Files, label: str
-) -> list[str]:
+def _check_folds(session: Session, frame: pd.DataFrame, places: np.ndarray, files: Files, label: str) -> list[str]:
     """Takes a fold column out of the frame, and returns the marks that the candidate gets."""
     name = next(
-        filter(None, (find_column(name, frame) for name in (session.config.fold_column or "fold", *_FOLDS))),
-        None,
+        filter(None, (find_column(name, frame) for name in (session.config.fold_column or "fold", *_FOLDS))), None
     )
     if name is None:
         return ["unknown folds"]
@@ -195,26 +184,21 @@ def _check_folds(
         return []
     if not files.allow_other_folds:
         raise UserError(
-            f"{label} was made on other folds than the workspace's, which flatters a stack. Train on those of `harness folds`, or add --allow-other-folds."
+            f"{label} was made on other folds than the workspace's, which flatters a stack. Train on those of "
+            "`harness folds`, or add --allow-other-folds."
         )
     return ["other folds"]
 
 
 def _values(
-    session: Session,
-    frame: pd.DataFrame,
-    columns: list[str],
-    rows: np.ndarray,
-    needed: np.ndarray,
-    label: str,
+    session: Session, frame: pd.DataFrame, columns: list[str], rows: np.ndarray, needed: np.ndarray, label: str
 ) -> np.ndarray:
     spelling = cells.Spelling(decimal=session.config.decimal).of(frame)
-    values = np.column_stack(
-        [np.append(cells.numbers(frame[name], spelling), np.nan)[rows] for name in columns]
-    )
+    values = np.column_stack([np.append(cells.numbers(frame[name], spelling), np.nan)[rows] for name in columns])
     if (gaps := np.isnan(values).any(axis=1) & needed).any():
         raise UserError(
-            f"{label} has no finite {columns[0]!r} in {gaps.sum():,} row(s): data rows {examples(rows[gaps] + 1)}. Every row needs a prediction."
+            f"{label} has no finite {columns[0]!r} in {gaps.sum():,} row(s): data rows "
+            f"{examples(rows[gaps] + 1)}. Every row needs a prediction."
         )
     return values
 
@@ -246,9 +230,7 @@ def submissions(session: Session, files: Files) -> list[Submission]:
     _check_labels(session, frame, places, label)
     marks = _check_folds(session, frame, places, files, label)
     others = [
-        found
-        for role, name in session.config.roles.items()
-        if role != "target" and (found := find_column(name, frame))
+        found for role, name in session.config.roles.items() if role != "target" and (found := find_column(name, frame))
     ]
     frame = frame.drop(columns=others)
     models = scales.find_models(frame, task, label)
@@ -257,11 +239,12 @@ def submissions(session: Session, files: Files) -> list[Submission]:
     if test is not None:
         test = test.drop(columns=[found for name in others if (found := find_column(name, test))])
         test_columns = scales.match_models(models, scales.find_models(test, task, test_label), test_label)
-    found = []
+    made = []
     for model, columns in models.items():
         raw = _values(session, frame, columns, places, needed, label)
         scale = scales.Scale.of(raw[needed], task)
-        values, recipe = scale.apply(raw, int(needed.sum())), {"test": None, "holdout": None}
+        values = scale.apply(raw, int(needed.sum()))
+        recipe: dict[str, Any] = {"test": None, "holdout": None}
         notes = [text for text in (note, test_note, scale.note) if text]
         if test is not None:
             raw_test = _values(
@@ -279,7 +262,5 @@ def submissions(session: Session, files: Files) -> list[Submission]:
         key = hash_of(session.data.rows_hash, oof, marks, (recipe["test"] or {}).get("values"))
         attempt = Attempt(name, key, origin="imported", family="imported", marks=marks, notes=notes)
         params = {"file": label, "column": ", ".join(columns), "scale": scale.kind}
-        found.append(
-            Submission(attempt, recipe, Predictions(oof, scale.calibrated), params, trusted=files.trusted)
-        )
-    return found
+        made.append(Submission(attempt, recipe, Predictions(oof, scale.calibrated), params, trusted=files.trusted))
+    return made

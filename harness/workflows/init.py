@@ -54,7 +54,8 @@ def init(root: Path, train: Source | None, new: bool, options: dict[str, Any]) -
             raise UserError("Name the training table and its target: harness init TRAIN --target COL.")
         train = root / old.train
         options = vars(old) | ({"test": root / old.test} if old.test else {}) | options
-    frame, files = read_table(train), {}
+    frame = read_table(train)
+    files: dict[str, Any] = {}  # what will be saved in the workspace
     if not len(frame):
         raise UserError("The training table has no rows.")
     if not options.get("target"):
@@ -69,13 +70,10 @@ def init(root: Path, train: Source | None, new: bool, options: dict[str, Any]) -
     data, rows = dataset.build(frame, config, metric, None)
     leaks, notes = suspicious(data.frame, data.target, config.time)
     notes = [
-        f"{name!r} is left out: {why}. To use it, take it off `drop` in {FILE}."
-        for name, why in leaks.items()
+        f"{name!r} is left out: {why}. To use it, take it off `drop` in {FILE}." for name, why in leaks.items()
     ] + notes
     kept = [name for name in data.frame if name not in leaks]
-    data = replace(
-        data, frame=data.frame[kept], column_hashes={name: data.column_hashes[name] for name in kept}
-    )
+    data = replace(data, frame=data.frame[kept], column_hashes={name: data.column_hashes[name] for name in kept})
     positive = data.target.task.classes[1] if config.task == "binary" else None
     config = replace(config, drop=(*config.drop, *leaks), columns=typed_kinds(data.frame), positive=positive)
     rows.identity["settings"] |= {"positive": positive} if positive else {}
@@ -106,13 +104,12 @@ def _place(root: Path, source: Source, role: str, files: dict[str, Any]) -> str:
     return name
 
 
-def _settle(
-    root: Path, frame: pd.DataFrame, options: dict[str, Any], files: dict[str, Any]
-) -> tuple[Config, Metric]:
+def _settle(root: Path, frame: pd.DataFrame, options: dict[str, Any], files: dict[str, Any]) -> tuple[Config, Metric]:
     """Fills in the task, the metric and the spelling, where the user left them open."""
     given, task = options.pop("metric", None), options.pop("task", None)
     options["positive"] = None if options.get("positive") is None else str(options["positive"])
-    config = Config(**options | {"experiment": "new"})
+    options["experiment"] = "named once the rows are known"
+    config = Config(**options)
     names = {role: str(column_of(frame, name).name) for role, name in config.roles.items()}
     if list(names.values()).count(names["target"]) > 1:
         raise UserError(f"{names['target']!r} is the target, so it can't have another job too.")
@@ -126,11 +123,7 @@ def _settle(
     if given is None:
         given = {"binary": "gini", "multiclass": "logloss"}.get(task, "rmse")
         if config.exposure and task == "regression":
-            given = (
-                "tweedie"
-                if (labels.amounts(frame[names["target"]], spelling, "label") % 1).any()
-                else "poisson"
-            )
+            given = "tweedie" if (labels.amounts(frame[names["target"]], spelling, "label") % 1).any() else "poisson"
     found: dict[str, Any] = names | {
         "task": task,
         "decimal": config.decimal
@@ -140,9 +133,7 @@ def _settle(
     if isinstance(given, str):
         metric = dataset.metric_of(root, replace(config, metric=given))
         return replace(config, metric=metric.name if METRICS.get(metric.name) is metric else given), metric
-    metric = dataset.declared(
-        given, getattr(getattr(given, "function", given), "__name__", "metric").strip("<>")
-    )
+    metric = dataset.declared(given, getattr(getattr(given, "function", given), "__name__", "metric").strip("<>"))
     files[name := f"data/metric-{usercode.Contents(metric).digest[:8]}.pkl"] = usercode.dumps(metric)
     return replace(config, metric=name), metric
 
@@ -161,9 +152,7 @@ def _check_test(test: pd.DataFrame, config: Config) -> list[str]:
         column_of(test, config.id, "column in the test table named")
     absent = [name for name in config.columns if name not in present]
     return (
-        [
-            f"The test table lacks {', '.join(map(repr, absent))}. Models that use them can't predict it: --drop them."
-        ]
+        [f"The test table lacks {', '.join(map(repr, absent))}. Models that use them can't predict it: --drop them."]
         if absent
         else []
     )
@@ -185,9 +174,7 @@ def _beside_old(root: Path, old: Config, config: Config, new: bool, options: dic
 def _write(root: Path, config: Config, files: dict[str, Any]) -> None:
     for name, content in files.items():
         with whole_file(root / name, durable=True) as scratch:
-            scratch.write_bytes(content) if isinstance(content, bytes) else content.to_parquet(
-                scratch, index=False
-            )
+            scratch.write_bytes(content) if isinstance(content, bytes) else content.to_parquet(scratch, index=False)
     if not (root / FILE).exists():
         for starter in starters_folder().glob("*.py"):
             if not (root / "candidates" / starter.name).exists():
@@ -200,12 +187,8 @@ def _describe(config: Config, data: TrainingData, rows: dataset.Rows, metric: Me
     if task.kind == "binary":
         what = f"positive class {task.classes[1]!r} in {y.mean():.2%} of rows"
     elif task.kind == "multiclass":
-        what = ", ".join(
-            f"{name!r} {share:.1%}" for name, share in zip(task.classes, np.bincount(y) / len(y))
-        )
-        what += (
-            " (for amounts, use --task regression)" if all(name.isdigit() for name in task.classes) else ""
-        )
+        what = ", ".join(f"{name!r} {share:.1%}" for name, share in zip(task.classes, np.bincount(y) / len(y)))
+        what += " (for amounts, use --task regression)" if all(name.isdigit() for name in task.classes) else ""
     else:
         what = f"mean {y.mean():.6g}, from {y.min():.6g} to {y.max():.6g}"
     how = "random" if task.kind == "regression" else "stratified"
@@ -213,8 +196,7 @@ def _describe(config: Config, data: TrainingData, rows: dataset.Rows, metric: Me
         how = f"{wording} {config.roles[role]!r}" if role in config.roles else how
     sealed = len(rows.table) - len(y)
     lines = [
-        f"Rows      {len(rows.table):,}"
-        + (f", of which {sealed:,} are sealed as the holdout" if sealed else ""),
+        f"Rows      {len(rows.table):,}" + (f", of which {sealed:,} are sealed as the holdout" if sealed else ""),
         f"Target    {config.target!r}: {task.kind}, {what}",
         f"Metric    {metric.name} ({'higher' if metric.greater_is_better else 'lower'} is better)",
         f"Folds     {len(data.folds)}, {'one per environment' if config.leave_environment_out else how}",
@@ -226,9 +208,6 @@ def _describe(config: Config, data: TrainingData, rows: dataset.Rows, metric: Me
     ]
     for kind, heading in zip(KINDS, ("Numbers", "Categories", "Dates")):
         names = [name for name, its_kind in config.columns.items() if its_kind == kind]
-        shown = [
-            f"{name} ({len(data.frame[name].cat.categories):,})" if kind == "category" else name
-            for name in names
-        ]
+        shown = [f"{name} ({len(data.frame[name].cat.categories):,})" if kind == "category" else name for name in names]
         lines += [f"{heading:<10}{', '.join(shown)}"] if names else []
     return [f"{line[:10]} {line[10:].lstrip()}" for line in lines]

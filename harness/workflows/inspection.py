@@ -24,12 +24,7 @@ def suspicious(frame: pd.DataFrame, target: Target, time: str | None) -> tuple[d
             notes.append(f"{name!r} is {'empty' if column.isna().all() else 'constant'}.")
         elif _copies(column, labels) and _copies(frame[name], target):
             leaks[name] = "it copies the target"
-        elif (
-            distinct == len(column) > 20
-            and name != time
-            and frame[name].is_unique
-            and _is_row_id(frame[name])
-        ):
+        elif distinct == len(column) > 20 and name != time and frame[name].is_unique and _is_row_id(frame[name]):
             leaks[name] = "it looks like a row id (to keep it in the output, use --id)"
         elif distinct == len(column) > 20 and column.dtype == "category":
             notes.append(f"{name!r} has another text in every row: if it is an id, use --id.")
@@ -56,11 +51,7 @@ def suspicious(frame: pd.DataFrame, target: Target, time: str | None) -> tuple[d
 
 def _copies(column: pd.Series, target: Target) -> bool:
     if target.task.kind == "regression":
-        return (
-            column.dtype.kind == "f"
-            and column.notna().all()
-            and abs(np.corrcoef(column, target.y)[0, 1]) > 1 - 1e-9
-        )
+        return column.dtype.kind == "f" and column.notna().all() and abs(np.corrcoef(column, target.y)[0, 1]) > 1 - 1e-9
     codes, values = pd.factorize(column, use_na_sentinel=False)
     return len(values) == len(np.unique(target.y)) == len(np.unique(codes.astype(np.int64) * 128 + target.y))
 

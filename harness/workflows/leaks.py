@@ -19,9 +19,9 @@ def far_above(gini: float, best_trained: float, error: float) -> bool:
 def gini_error(y: np.ndarray, classes: bool) -> float:
     """The standard error of a gini near zero, which bounds that of a higher one."""
     if classes:
-        largest = np.bincount(y).max()
+        largest = int(np.bincount(y).max())
         return float(np.sqrt((1 / largest + 1 / max(len(y) - largest, 1)) / 3))
-    return float(np.sqrt(1 / max(np.count_nonzero(y), 1)))
+    return float(np.sqrt(1 / max(int(np.count_nonzero(y)), 1)))
 
 
 def suspicion(session: Session, attempt: Attempt, history: History, trusted: bool) -> str | None:
@@ -35,18 +35,14 @@ def suspicion(session: Session, attempt: Attempt, history: History, trusted: boo
         )
         return f"it is flipped, with a gini of {gini:.3f}. It seems to give {other}, and vet that."
     trained = [
-        other.ranking
-        for other in history.attempts.values()
-        if other.origin == "trained" and other.ranking is not None
+        other.ranking for other in history.attempts.values() if other.origin == "trained" and other.ranking is not None
     ]
     best = max(trained, default=None)
-    way_out = (
-        "In-sample predictions, or ones that saw the label, look like this. If it is honest, add --trust."
-    )
+    way_out = "In-sample predictions, or ones that saw the label, look like this. If it is honest, add --trust."
     if trusted or (best is not None and gini <= best + error):
         return None
     if gini > NEAR_PERFECT[target.task.kind]:
         return f"it is a suspected leak: a gini of {gini:.4f} is near perfect. {way_out}"
     if best is not None and far_above(gini, max(best, 0), error):
-        return f"it is a suspected leak: its gini of {gini:.3f} is far above the {best:.3f} of the best model trained here. {way_out}"
+        return f"it is a suspected leak: its gini of {gini:.3f} is far above any trained here, {best:.3f}. {way_out}"
     return None

@@ -50,9 +50,7 @@ def _part(group: Any, description: dict[str, Any]) -> Any:
 
 def _distribution(bounds: list[Any]) -> Any:
     low, high = bounds
-    return (IntDistribution if isinstance(low, int) else FloatDistribution)(
-        low, high, log=low > 0 and high / low > 5
-    )
+    return (IntDistribution if isinstance(low, int) else FloatDistribution)(low, high, log=low > 0 and high / low > 5)
 
 
 def families(data: TrainingData) -> list[Family]:

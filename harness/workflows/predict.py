@@ -65,18 +65,11 @@ def bundle(session: Session, version: int | None, candidate: str | None) -> Stat
     what = chosen(history, version, candidate)
     if isinstance(what, Attempt):
         return _frame(session, history, _model(session, history, what))
-    parts = [
-        (_model(session, history, history.attempts[member.run_id]), member.weight) for member in what.members
-    ]
+    parts = [(_model(session, history, history.attempts[member.run_id]), member.weight) for member in what.members]
     return _frame(
         session,
         history,
-        {
-            "run_id": what.run_id,
-            "name": f"stack v{what.version}",
-            "parts": parts,
-            "intercept": what.intercept,
-        },
+        {"run_id": what.run_id, "name": f"stack v{what.version}", "parts": parts, "intercept": what.intercept},
     )
 
 
@@ -102,12 +95,9 @@ def predict(
     test = session.root / session.config.test if session.config.test else None
     is_file = isinstance(source, str | os.PathLike) and existing(source)
     predictor = _predictor(session, version, candidate)
-    brought, given = imported(predictor.model), {}
-    if (
-        source is not None
-        and brought
-        and not (test and is_file and hash_of_file(is_file) == hash_of_file(test))
-    ):
+    brought = imported(predictor.model)
+    given: dict[str, np.ndarray] = {}
+    if source is not None and brought and not (test and is_file and hash_of_file(is_file) == hash_of_file(test)):
         raise cannot_predict(brought[0], "rows other than the test table's")
     if source is None and test is None and (not brought or predictor.columns):
         raise UserError("Name a file to predict, or set `test` in harness.toml.")
@@ -117,9 +107,7 @@ def predict(
         rows = bare if rows is None else rows
     start = 0
     for chunk in read_chunks(rows, CHUNK_ROWS):
-        yield predictor.predict(
-            chunk, {run_id: values[start : start + len(chunk)] for run_id, values in given.items()}
-        )
+        yield predictor.predict(chunk, {run_id: values[start : start + len(chunk)] for run_id, values in given.items()})
         start += len(chunk)
 
 
@@ -138,9 +126,7 @@ def _test_predictions(
         {session.config.id: first["ids"].to_pandas()} if first["ids"] is not None else {},
         pd.RangeIndex(len(first["values"])),
     )
-    wanted, count = (
-        session.test_ids if test else (id_text(bare.iloc[:, 0]) if bare.shape[1] else None, len(bare))
-    )
+    wanted, count = session.test_ids if test else (id_text(bare.iloc[:, 0]) if bare.shape[1] else None, len(bare))
     given = {}
     for leaf in brought:
         side, label = leaf["test"], f"The test file of {leaf['name']}"
@@ -155,9 +141,7 @@ def _test_predictions(
     return given, bare
 
 
-def out_of_fold(
-    session: Session, source: Source | None, version: int | None, candidate: str | None
-) -> pd.DataFrame:
+def out_of_fold(session: Session, source: Source | None, version: int | None, candidate: str | None) -> pd.DataFrame:
     """The training rows' predictions with their fold. Rows too early to have one are empty."""
     if source is not None:
         raise UserError("--oof gives the training rows' predictions, so it takes no file.")
@@ -180,13 +164,9 @@ def fold_table(session: Session) -> pd.DataFrame:
     return table.rename(columns={"id": session.config.id})
 
 
-def evaluate(
-    session: Session, source: Source | None, version: int | None, candidate: str | None
-) -> Evaluation:
+def evaluate(session: Session, source: Source | None, version: int | None, candidate: str | None) -> Evaluation:
     if source is None and not session.config.holdout:
-        raise UserError(
-            "Name a labelled table: this workspace has no holdout (init --holdout FRACTION seals one)."
-        )
+        raise UserError("Name a labelled table: this workspace has no holdout (init --holdout FRACTION seals one).")
     if source is None:
         session.data  # noqa: B018  # refuses a training table whose rows have changed
     frame = read_table(session.train_file if source is None else source)
@@ -226,9 +206,7 @@ def evaluate(
     )
     if looks:
         session.ledger.finish(
-            looks[0],
-            {"model": predictor.model["name"]},
-            {"holdout_score": result.score, "holdout_se": result.score_se},
+            looks[0], {"model": predictor.model["name"]}, {"holdout_score": result.score, "holdout_se": result.score_se}
         )
     return result
 

@@ -20,8 +20,7 @@ def find_models(frame: pd.DataFrame, task: Task, label: str) -> dict[str, list[s
     numeric = [
         name
         for name in frame
-        if cells.kind_of(head[name], spelling) == cells.NUMBER
-        or head[name].astype("str").str.fullmatch(r"-?\d+").all()
+        if cells.kind_of(head[name], spelling) == cells.NUMBER or head[name].astype("str").str.fullmatch(r"-?\d+").all()
     ]
     if len(numeric) < frame.shape[1] or not numeric:
         others = examples(name for name in frame if name not in numeric)
@@ -39,14 +38,10 @@ def find_models(frame: pd.DataFrame, task: Task, label: str) -> dict[str, list[s
     if task.kind == "binary":
         return {
             name: [name]
-            for name in (
-                [next(iter(by_class.values()))[1] if by_class else numeric[1]] if one_model else numeric
-            )
+            for name in ([next(iter(by_class.values()))[1] if by_class else numeric[1]] if one_model else numeric)
         }
     if not by_class and not one_model:
-        raise UserError(
-            f"{label} needs one column per class for each model, named after {examples(task.classes, 8)}."
-        )
+        raise UserError(f"{label} needs one column per class for each model, named after {examples(task.classes, 8)}.")
     if not by_class and not _by_class(numeric, tuple(map(str, range(task.outputs)))):
         raise UserError(
             f"It isn't clear which class each column of {label} is for. Name them after {examples(task.classes, 8)}."
@@ -75,9 +70,7 @@ def match_models(oof: dict[str, list[str]], test: dict[str, list[str]], label: s
         return re.sub(r"[\W_]|oof|test|preds?", "", name.lower())
 
     by_bare = {bare(name): columns for name, columns in test.items()}
-    if absent := [
-        name for name in oof if name not in test and (bare(name) not in by_bare or len(by_bare) < len(test))
-    ]:
+    if absent := [name for name in oof if name not in test and (bare(name) not in by_bare or len(by_bare) < len(test))]:
         raise UserError(f"{label} has no column for {examples(absent)}. Name its columns as in the OOF file.")
     return {name: test.get(name) or by_bare[bare(name)] for name in oof}
 
@@ -116,10 +109,7 @@ class Scale:
     def of(cls, values: np.ndarray, task: Task) -> "Scale":
         centre = float(values.mean())
         return cls(
-            _kind(values, task),
-            task,
-            centre,
-            max(float(values.max()) - centre, centre - float(values.min())) or 1.0,
+            _kind(values, task), task, centre, max(float(values.max()) - centre, centre - float(values.min())) or 1.0
         )
 
     @property
@@ -141,11 +131,7 @@ class Scale:
         """As probabilities or amounts. Ranks are divided by `count`, their own file's length."""
         family = self.task.family
         if self.kind == "rank":
-            values = (
-                (values - np.nanmean(values)) / count + 0.5
-                if np.nanmax(values) > 0.9 * count
-                else values / count
-            )
+            values = (values - np.nanmean(values)) / count + 0.5 if np.nanmax(values) > 0.9 * count else values / count
         elif self.kind == "logit":
             values = family.inverse(values.T).T
         elif self.kind == "score":
@@ -175,6 +161,7 @@ class Scale:
             same = not moved and (np.isinf(spread) or 0.2 < test.std() / spread < 5)
         if not same:
             raise UserError(
-                f"{label} is on another scale than its OOF predictions: {kind}, mean {test.mean():.4g} and sd {test.std():.3g}, "
+                f"{label} is on another scale than its OOF predictions: {kind}, mean {test.mean():.4g} and sd "
+                f"{test.std():.3g}, "
                 f"against {self.kind}, mean {oof.mean():.4g} and sd {oof.std():.3g}. Save both the same way."
             )

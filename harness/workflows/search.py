@@ -31,9 +31,7 @@ class Proposer:
         self.rng = np.random.default_rng(seed_of(session.config.seed, len(self.attempts)))
 
     def _of(self, family: Family) -> list[Attempt]:
-        return [
-            one for one in self.attempts if one.candidate.partition("~")[0].partition("-")[0] == family.name
-        ]
+        return [one for one in self.attempts if one.candidate.partition("~")[0].partition("-")[0] == family.name]
 
     def _measured(self, family: Family) -> list[float]:
         return [one.core_seconds for one in self._of(family) if one.core_seconds]
@@ -66,9 +64,7 @@ class Proposer:
                 return submission, self.cost(family)
         weights = {member.name: member.weight for member in self.session.ledger.history().stack.members}
         options = [
-            (self._promise(family, weights), family)
-            for family in self.families
-            if self.cost(family) < core_seconds
+            (self._promise(family, weights), family) for family in self.families if self.cost(family) < core_seconds
         ]
         promise, family = max(options, key=lambda option: option[0], default=(0.0, self.families[0]))
         for _ in range(20 if promise > 0 else 0):
@@ -156,7 +152,9 @@ class _Search:
             self.session.executor.resume()
 
 
-def search(session: Session, budget: float, started: float, max_members: int | None, report: Callable[[Attempt], None]) -> Status:
+def search(
+    session: Session, budget: float, started: float, max_members: int | None, report: Callable[[Attempt], None]
+) -> Status:
     if budget <= 0:
         raise UserError(f"--budget is in seconds and must be above 0, not {budget:g}.")
     notes = []

@@ -105,22 +105,9 @@ class Session:
 
     def _table_path(self, rows: dataset.Rows) -> Path:
         config = self.config
-        reading = (
-            config.drop,
-            config.categorical,
-            config.missing,
-            config.decimal,
-            config.day_first,
-            config.columns,
-        )
-        tied_to = (
-            [rows.identity[name] for name in ("prints", "folds")],
-            dataset.task_from(rows.identity),
-            config.seed,
-        )
-        name = "table-" + hash_of(
-            hash_of_file(self.train_file), reading, tied_to, __version__, pd.__version__
-        )
+        reading = (config.drop, config.categorical, config.missing, config.decimal, config.day_first, config.columns)
+        tied_to = ([rows.identity[name] for name in ("prints", "folds")], dataset.task_from(rows.identity), config.seed)
+        name = "table-" + hash_of(hash_of_file(self.train_file), reading, tied_to, __version__, pd.__version__)
         return self.cache.path(name, name)
 
     @cached_property
@@ -183,14 +170,9 @@ class Session:
         if self._loaded is None or self._loaded[0] != stack.run_id:
             members = [self.column(history.attempts[member.run_id]) for member in stack.members]
             advisers = [
-                self.column(history.attempts[run_id])
-                for run_id in stack.advisers
-                if run_id in history.attempts
+                self.column(history.attempts[run_id]) for run_id in stack.advisers if run_id in history.attempts
             ]
-            self._loaded = (
-                stack.run_id,
-                Ensemble(self.problem, members, advisers, stack.penalty, stack.non_negative),
-            )
+            self._loaded = (stack.run_id, Ensemble(self.problem, members, advisers, stack.penalty, stack.non_negative))
         return self._loaded[1]
 
     def commit(
@@ -208,10 +190,9 @@ class Session:
             for column, weight in zip(ensemble.members, weights)
         ]
         environments = (
-            self.by_environment(self.problem.in_row_order(ensemble.eta))
-            if members and self.config.environment
-            else {}
+            self.by_environment(self.problem.in_row_order(ensemble.eta)) if members and self.config.environment else {}
         )
+        fields = {"joined": None, "assessment": None} | fields
         stack = replace(
             parent,
             version=parent.version + 1,
@@ -225,7 +206,7 @@ class Session:
             fold_scores=ensemble.score.folds.tolist(),
             environments=environments,
             worst_environment=self.metric.worst(environments),
-            **{"joined": None, "assessment": None} | fields,
+            **fields,
         )
         committed = self.ledger.commit(stack)
         if committed:
@@ -233,14 +214,10 @@ class Session:
         return committed
 
     def by_environment(self, predicted: np.ndarray) -> dict[str, float]:
-        return scores_by_environment(
-            self.data.target, self.rows.identity["environments"], predicted, self.metric
-        )
+        return scores_by_environment(self.data.target, self.rows.identity["environments"], predicted, self.metric)
 
 
-def scores_by_environment(
-    target: Target, names: list[str], predicted: np.ndarray, metric: Metric
-) -> dict[str, float]:
+def scores_by_environment(target: Target, names: list[str], predicted: np.ndarray, metric: Metric) -> dict[str, float]:
     """Environments whose predicted rows all have one label can't be scored, and are left out."""
     scores = {}
     for code, name in enumerate(names):

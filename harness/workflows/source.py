@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.candidate import Recipe
+from harness.candidate import Candidate, Recipe
 from harness.core.errors import UserError
 from harness.core.files import write_whole
 from harness.models import Sklearn
@@ -37,9 +37,7 @@ class _Renderer:
         for length in range(1, len(pieces) + 1):  # the shortest import that gives it
             if getattr(sys.modules[home := ".".join(pieces[:length])], name, None) is thing:
                 grouped = pieces[0] == "harness" and length == 2
-                self.imports.setdefault("harness" if grouped else home, set()).add(
-                    pieces[1] if grouped else name
-                )
+                self.imports.setdefault("harness" if grouped else home, set()).add(pieces[1] if grouped else name)
                 return f"{pieces[1]}.{name}" if grouped else name
         raise NoSource
 
@@ -48,11 +46,7 @@ class _Renderer:
             return value.given
         if dataclasses.is_dataclass(value):
             defaults = {one.name: one.default for one in dataclasses.fields(value)}
-            return {
-                name: item
-                for name in defaults
-                if (item := getattr(value, name)) not in (defaults[name], (), {})
-            }
+            return {name: item for name in defaults if (item := getattr(value, name)) not in (defaults[name], (), {})}
         parameters = inspect.signature(type(value)).parameters
         if hasattr(value, "get_params"):
             given = value.get_params(deep=False)
@@ -81,7 +75,8 @@ class _Renderer:
             return "{" + ", ".join(f"{self(key)}: {self(item)}" for key, item in value.items()) + "}"
         if inspect.isclass(value) or inspect.isroutine(value) or isinstance(value, np.ufunc):
             return self.name(value)
-        return f"{self.name(type(value))}({', '.join(f'{name}={self(item)}' for name, item in self.arguments(value).items())})"
+        arguments = ", ".join(f"{name}={self(item)}" for name, item in self.arguments(value).items())
+        return f"{self.name(type(value))}({arguments})"
 
     def block(self, value: Any, indent: str) -> str:
         """On one line where it fits, otherwise one argument a line."""
@@ -89,16 +84,10 @@ class _Renderer:
         if len(indent) + len(flat) < 90:
             return flat
         if isinstance(value, Mapping):
-            return (
-                "{\n"
-                + "".join(f"{inner}{self(key)}: {self(item)},\n" for key, item in value.items())
-                + indent
-                + "}"
-            )
+            return "{\n" + "".join(f"{inner}{self(key)}: {self(item)},\n" for key, item in value.items()) + indent + "}"
         if isinstance(value, Part | Recipe) and not isinstance(value, Sklearn):
             arguments = {
-                name: list(item) if name == "encoders" else item
-                for name, item in self.arguments(value).items()
+                name: list(item) if name == "encoders" else item for name, item in self.arguments(value).items()
             }
             lines = "".join(f"{inner}{name}={self.block(item, inner)},\n" for name, item in arguments.items())
             return f"{self.name(type(value))}(\n{lines}{indent})"
@@ -127,7 +116,7 @@ def source_or_summary(named: Named) -> str:
         return _SUMMARY + repr(named.recipe).replace("\n", "\n# ") + "\n"
 
 
-def tuned_source(original: Named, tuned: Recipe, params: Mapping[str, Any], description: str) -> str | None:
+def tuned_source(original: Named, tuned: Candidate, params: Mapping[str, Any], description: str) -> str | None:
     """A fresh file where the parts are all importable; otherwise the original with the changes after it."""
     try:
         return to_source(tuned, description)
@@ -139,10 +128,11 @@ def tuned_source(original: Named, tuned: Recipe, params: Mapping[str, Any], desc
         try:
             text = render(value)
         except NoSource:  # one of the user's own objects, which the file's space lists
-            text = f"candidate.space[{path!r}][{list(getattr(original.recipe, 'space')[path]).index(value)}]"  # noqa: B009
+            text = f"candidate.space[{path!r}][{list(tuned.space[path]).index(value)}]"
         lines.append(f"    {path!r}: {text},\n")
     changes = f"candidate = candidate.with_params({{\n{''.join(lines)}    'name': None,\n}})\n"
-    return f"{original.source.rstrip()}\n\n# {description.encode('unicode_escape').decode()}\n{render.import_lines()}{changes}"
+    comment = description.encode("unicode_escape").decode()
+    return f"{original.source.rstrip()}\n\n# {comment}\n{render.import_lines()}{changes}"
 
 
 def write_vetted(ledger: Ledger, name: str) -> Path:

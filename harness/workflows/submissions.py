@@ -31,13 +31,9 @@ class Submission:
 
 
 def parameters(candidate: Candidate) -> dict[str, Any]:
-    params = {
-        f"model.{name}": value for name, value in candidate.model.get_params().items() if value is not None
-    }
+    params = {f"model.{name}": value for name, value in candidate.model.get_params().items() if value is not None}
     settings = {name: getattr(candidate, name) for name in ("encoders", "resampler", "keep", "drop")}
-    shown = {
-        name: list(value) if isinstance(value, tuple) else value for name, value in settings.items() if value
-    }
+    shown = {name: list(value) if isinstance(value, tuple) else value for name, value in settings.items() if value}
     function = {"features": getattr(candidate.features, "__name__", "function")} if candidate.features else {}
     return {"model": candidate.model.label, "seeds": candidate.seeds} | params | shown | function
 
@@ -50,27 +46,17 @@ def to_train(session: Session, named: Named) -> Submission:
     return Submission(
         Attempt(named.name, training.key, tries=named.tries, **labels),
         training.recipe,
-        params=parameters(named.recipe)
-        | {f"version.{name}": version for name, version in training.versions.items()},
-        files={
-            "candidate.py": source_or_summary(named),
-            "libraries.json": json.dumps(training.versions, indent=1),
-        },
+        params=parameters(named.recipe) | {f"version.{name}": version for name, version in training.versions.items()},
+        files={"candidate.py": source_or_summary(named), "libraries.json": json.dumps(training.versions, indent=1)},
         training=training,
     )
 
 
 def changed_columns(session: Session, recipe: State) -> list[str]:
-    return [
-        name
-        for name, digest in recipe.get("hashes", {}).items()
-        if session.data.column_hashes.get(name) != digest
-    ]
+    return [name for name, digest in recipe.get("hashes", {}).items() if session.data.column_hashes.get(name) != digest]
 
 
-def models_of(
-    session: Session, attempt: Attempt, keep: bool, progress: Progress | None = None
-) -> list[State]:
+def models_of(session: Session, attempt: Attempt, keep: bool, progress: Progress | None = None) -> list[State]:
     """A trained candidate's fits: from its run, else from the cache, else fitted again. `keep` stores them."""
     if stored := session.ledger.store.fetch(attempt.run_id, "models.pkl"):
         return pickle.loads(stored.read_bytes())

@@ -47,7 +47,9 @@ class Tuning:
     trials: int
 
     def _repr_html_(self) -> str:
-        return f"<p>The best of {self.trials} trials: {escape(str(self.study.best_params))}</p>{self.winner._repr_html_()}"
+        return (
+            f"<p>The best of {self.trials} trials: {escape(str(self.study.best_params))}</p>{self.winner._repr_html_()}"
+        )
 
 
 class Space:
@@ -59,9 +61,7 @@ class Space:
         for path, values in space.items():
             if isinstance(values, list | tuple) and values:
                 texts = [getattr(value, "__name__", None) or repr(value) for value in values]
-                texts = [
-                    text if texts.count(text) == 1 else f"{text} #{place}" for place, text in enumerate(texts)
-                ]
+                texts = [text if texts.count(text) == 1 else f"{text} #{place}" for place, text in enumerate(texts)]
                 self._objects[path] = dict(zip(texts, values))
                 values = CategoricalDistribution(texts)
             if not isinstance(values, BaseDistribution):
@@ -72,9 +72,8 @@ class Space:
 
     def settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Floats are cut to three digits, so that the winner's file reads well and trains the same."""
-        settings = {
-            path: float(f"{value:.3g}") if isinstance(value, float) else value
-            for path, value in params.items()
+        settings: dict[str, Any] = {
+            path: float(f"{value:.3g}") if isinstance(value, float) else value for path, value in params.items()
         }
         return {
             path: self._objects[path][settings[path]] if path in self._objects else settings[path]
@@ -96,24 +95,16 @@ def _open_study(session: Session, history: History, name: str, series: str) -> o
     """The latest session of this series goes on, unless it has ended and something else has changed the stack."""
     storage = study_storage(session.root, session.config)
     prefix = f"{name}-{series}-v"
-    versions = [
-        int(found[len(prefix) :]) for found in optuna.get_all_study_names(storage) if found.startswith(prefix)
-    ]
+    versions = [int(found[len(prefix) :]) for found in optuna.get_all_study_names(storage) if found.startswith(prefix)]
     version = history.stack.version
     if versions and max(versions) <= version:
-        winners = optuna.load_study(study_name=f"{prefix}{max(versions)}", storage=storage).user_attrs.get(
-            "winners"
-        )
+        winners = optuna.load_study(study_name=f"{prefix}{max(versions)}", storage=storage).user_attrs.get("winners")
         since = [stack for stack in history.stacks if stack.version > max(versions)]
         if not winners or all(stack.joined and stack.joined.key in winners for stack in since):
             version = max(versions)
     pruner = optuna.pruners.MedianPruner(n_startup_trials=4)
     study = optuna.create_study(
-        storage=storage,
-        study_name=f"{prefix}{version}",
-        direction="maximize",
-        pruner=pruner,
-        load_if_exists=True,
+        storage=storage, study_name=f"{prefix}{version}", direction="maximize", pruner=pruner, load_if_exists=True
     )
     study.set_user_attr("stack_version", version)
     return study
@@ -126,11 +117,7 @@ def _census(study: optuna.Study) -> tuple[int, int]:
         owner = trial.user_attrs.get("owner")
         if trial.state != TrialState.RUNNING:
             finished += trial.state != TrialState.FAIL or "error" in trial.user_attrs
-        elif (
-            is_dead(owner)
-            if owner
-            else trial.datetime_start and time.time() - trial.datetime_start.timestamp() > 3
-        ):
+        elif is_dead(owner) if owner else trial.datetime_start and time.time() - trial.datetime_start.timestamp() > 3:
             with suppress(ValueError, optuna.exceptions.UpdateFinishedTrialError):  # someone else closed it
                 study.tell(trial.number, state=TrialState.FAIL)
         else:
@@ -161,22 +148,11 @@ def _run_trial(
     column = Column(problem, "trial", training.predictions())
     score = float(own_folds(column)[0][problem.scored].mean())
     gain, error = stack.with_member(column).score.gain_over(stack.score, problem.metric)
-    return {
-        "objective": problem.metric.sign * score if own else gain,
-        "score": score,
-        "gain": gain,
-        "gain_se": error,
-    }
+    return {"objective": problem.metric.sign * score if own else gain, "score": score, "gain": gain, "gain_se": error}
 
 
 def _trial(
-    session: Session,
-    study: optuna.Study,
-    base: Candidate,
-    space: Space,
-    stack: Ensemble,
-    own: bool,
-    parent: str,
+    session: Session, study: optuna.Study, base: Candidate, space: Space, stack: Ensemble, own: bool, parent: str
 ) -> None:
     trial, started = study.ask(space.distributions), time.time()
     trial.set_user_attr("owner", this_process())
@@ -207,13 +183,10 @@ def tune(
     base = named.recipe
     if not isinstance(base, Candidate) or not base.space:
         raise UserError(
-            f'{named.name} has no search space. Give it one, as in space={{"model__num_leaves": IntDistribution(4, 64)}}.'
+            f"{named.name} has no search space. Give it one, as in "
+            f'space={{"model__num_leaves": IntDistribution(4, 64)}}.'
         )
-    if (
-        objective not in ("stack", "own")
-        or (trials is not None and trials < 1)
-        or (budget is not None and budget <= 0)
-    ):
+    if objective not in ("stack", "own") or (trials is not None and trials < 1) or (budget is not None and budget <= 0):
         raise UserError("The objective is 'stack' or 'own', and --trials and --budget must be above 0.")
     space, own = Space(base.space), objective == "own"
     wanted = trials or (None if budget else DEFAULT_TRIALS)
@@ -267,17 +240,12 @@ def _conclude(session: Session, study: optuna.Study, named: Named, space: Space,
     best = replace(named.recipe.with_params(settings), name=None)
     source = tuned_source(named, best, settings, f"{named.name}, tuned: the best of {count} trials.")
     file = write_candidate(session.root, f"{named.name}_tuned", source) if source else None
-    winner = replace(
-        candidates.load(session.root, file or best, None if file else f"{named.name}_tuned"), tries=count
-    )
+    winner = replace(candidates.load(session.root, file or best, None if file else f"{named.name}_tuned"), tries=count)
     assert isinstance(winner.recipe, Candidate)
     study.set_user_attr(
         "winners", sorted({*study.user_attrs.get("winners", ()), session.cross_validation(winner.recipe).key})
     )
-    params = {
-        "study": study.study_name,
-        "stack_version": study.user_attrs["stack_version"],
-    } | study.best_params
+    params = {"study": study.study_name, "stack_version": study.user_attrs["stack_version"]} | study.best_params
     session.ledger.finish(parent, params, {"objective": study.best_value, "trials": count})
     ((attempt, error),) = vet.vet(session, [winner], vet.Options())
     if error:

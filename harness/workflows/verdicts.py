@@ -30,9 +30,7 @@ def standing(
     if earlier is None:
         return None
     if any(member.run_id == earlier.run_id for member in history.stack.members):
-        return replace(
-            earlier, repeated=True, dry_run=False, notes=["It is unchanged, and already a member."]
-        )
+        return replace(earlier, repeated=True, dry_run=False, notes=["It is unchanged, and already a member."])
     since = [stack for stack in history.stacks if stack.version > earlier.stack_version]
     unmoved = all(stack.joined and stack.joined.key in later for stack in since)
     same_terms = (earlier.dry_run, earlier.margin) == (dry_run, session.config.margin)
@@ -54,9 +52,7 @@ def begin(session: Session, submission: Submission) -> None:
 def fail(session: Session, submission: Submission, error: HarnessError) -> Attempt:
     begin(session, submission)
     attempt = replace(submission.attempt, error=str(error), seconds=time.time() - submission.started)
-    session.ledger.store.put(
-        attempt.run_id, "error.txt", (getattr(error, "trace", "") or str(error)).encode()
-    )
+    session.ledger.store.put(attempt.run_id, "error.txt", (getattr(error, "trace", "") or str(error)).encode())
     session.ledger.record(attempt, submission.params)
     return attempt
 
@@ -69,9 +65,7 @@ def conclude(session: Session, submission: Submission, dry_run: bool = False) ->
     session.save_predictions(attempt.run_id, submission.predictions)
     ledger.store.put(attempt.run_id, "recipe.pkl", pickle.dumps(submission.recipe))
     chosen = (
-        {f"chosen.{name}": value for name, value in submission.training.settings.items()}
-        if submission.training
-        else {}
+        {f"chosen.{name}": value for name, value in submission.training.settings.items()} if submission.training else {}
     )
     params = submission.params | chosen
     while True:
@@ -79,18 +73,12 @@ def conclude(session: Session, submission: Submission, dry_run: bool = False) ->
         stack, earlier = history.stack, history.judged(attempt.key)
         # A candidate that was once the best of many tries stays so, under whatever command it comes back.
         tries = max(attempt.tries, earlier.tries if earlier else 1)
-        attempt = replace(
-            attempt, candidate=history.name_for(submission.attempt.candidate, attempt.key), tries=tries
-        )
+        attempt = replace(attempt, candidate=history.name_for(submission.attempt.candidate, attempt.key), tries=tries)
         column = session.column(attempt, submission.predictions)
         verdict, after = judge(session.ensemble(stack, history), column, session.config.margin, tries)
-        doubt = (
-            suspicion(session, attempt, history, submission.trusted) if attempt.origin == "imported" else None
-        )
+        doubt = suspicion(session, attempt, history, submission.trusted) if attempt.origin == "imported" else None
         verdict = replace(verdict, accepted=False, reason=doubt) if doubt else verdict
-        judged = replace(
-            attempt, verdict=verdict, held_back=bool(doubt), dry_run=dry_run, stack_version=stack.version
-        )
+        judged = replace(attempt, verdict=verdict, held_back=bool(doubt), dry_run=dry_run, stack_version=stack.version)
         judged = replace(judged, seconds=time.time() - submission.started)
         if verdict.accepted and not dry_run:
             ledger.log(attempt.run_id, params)  # a crash after the commit leaves no way to add them

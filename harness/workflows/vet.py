@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from tqdm import tqdm
 
@@ -43,9 +44,7 @@ def gather(session: Session, wanted: Sequence[Any], options: Options) -> list[Na
     found: list[Named | imports.Files] = []
     for what in wanted:
         if imports.is_predictions(what):
-            found.append(
-                imports.Files(options.name or imports.name_of(what), what, options.test_predictions, *checks)
-            )
+            found.append(imports.Files(options.name or imports.name_of(what), what, options.test_predictions, *checks))
         elif (
             isinstance(what, str | os.PathLike)
             and Path(what).is_dir()
@@ -74,6 +73,7 @@ class Trainer:
         self.session = session
         self.progress: dict[str, tuple[int, ...]] = {}  # key → fits done, and in all
         self.width = max(2, -(-session.executor.cores // len(session.data.folds)) + 1)
+        self._started: WeakValueDictionary[str, Future[Predictions]] = WeakValueDictionary()
         self._threads, self._count = ThreadPoolExecutor(self.width), 0
 
     def start(self, submission: Submission) -> Future[Predictions]:
@@ -88,7 +88,9 @@ class Trainer:
                 return self.session.predictions(earlier)
             return training.predictions(progress=lambda *counts: self.progress.update({key: counts}))
 
-        return self._threads.submit(train)
+        future = self._started.get(key) or self._threads.submit(train)
+        self._started[key] = future
+        return future
 
     def wait(self, submission: Submission, future: Future[Predictions]) -> None:
         """Shows progress. The run is opened once a fit has succeeded, so a mere mistake leaves none."""
@@ -143,9 +145,7 @@ def vet(session: Session, wanted: Sequence[Any], options: Options) -> Iterator[O
     for item in items:
         try:
             plans.append(
-                to_train(session, item)
-                if isinstance(item, Named) and isinstance(item.recipe, Candidate)
-                else item
+                to_train(session, item) if isinstance(item, Named) and isinstance(item.recipe, Candidate) else item
             )
         except UserError as error:
             if not options.all:
@@ -153,9 +153,7 @@ def vet(session: Session, wanted: Sequence[Any], options: Options) -> Iterator[O
             plans.append(error)
     history = session.ledger.history()
     futures = {
-        place: trainer.start(plan)
-        for place, plan in enumerate(plans)
-        if trainer and isinstance(plan, Submission)
+        place: trainer.start(plan) for place, plan in enumerate(plans) if trainer and isinstance(plan, Submission)
     }
     if any(not isinstance(plan, Submission) or not history.judged(plan.attempt.key) for plan in plans):
         preload_record(session)
@@ -173,9 +171,7 @@ def vet(session: Session, wanted: Sequence[Any], options: Options) -> Iterator[O
                 )
             except (UserError, CandidateFailed) as error:
                 passed_over = options.all and isinstance(error, NotApplicable)
-                if isinstance(plan, Submission) and (
-                    isinstance(error, CandidateFailed) or plan.attempt.run_id
-                ):
+                if isinstance(plan, Submission) and (isinstance(error, CandidateFailed) or plan.attempt.run_id):
                     yield verdicts.fail(session, plan, error), error
                 else:
                     yield Attempt(item.name, error=str(error)), None if passed_over else error

@@ -9,7 +9,21 @@ import pytest
 
 from tests.support import REPOSITORY, json_lines, make_table, run, runs_of, write_candidate
 
-VET_KEYS = {"candidate", "accepted", "reason", "metric", "score", "stack_before", "stack_after", "gain", "gain_se", "spearman", "spearman_stack", "run_id", "seconds"}  # fmt: skip
+VET_KEYS = {
+    "candidate",
+    "accepted",
+    "reason",
+    "metric",
+    "score",
+    "stack_before",
+    "stack_after",
+    "gain",
+    "gain_se",
+    "spearman",
+    "spearman_stack",
+    "run_id",
+    "seconds",
+}
 STATUS_KEYS = {"version", "metric", "score", "score_sd", "members", "vetted"}
 
 
@@ -29,23 +43,18 @@ def test_from_a_table_to_a_submission(folder):
     )
     (folder / "candidates" / "loud.py").write_text(
         "from sklearn.linear_model import LogisticRegression\nprint('loading')\n"
-        "class Loud(LogisticRegression):\n    def fit(self, X, y):\n        print('fitting')\n        return super().fit(X, y)\n"
+        "class Loud(LogisticRegression):\n    def fit(self, X, y):\n        print('fitting')\n        return "
+        "super().fit(X, y)\n"
         "candidate = Loud()"
     )
     first, second = json_lines(run(folder, "loud", "lightgbm_base", "--json", module="harness.vet"))
     assert set(first) >= VET_KEYS and (first["stack_before"], first["spearman"]) == (None, {})
     assert second["accepted"] and list(second["spearman"]) == ["loud"]
     text = run(folder, "vet", "logistic_base").stdout
-    assert all(
-        piece in text for piece in ("REJECTED", "nearest  loud, rho", "→", "fold sd", "±", "workflowType")
-    )
+    assert all(piece in text for piece in ("REJECTED", "nearest  loud, rho", "→", "fold sd", "±", "workflowType"))
     for command in ("status", "curate"):
         (status,) = json_lines(run(folder, command, "--json"))
-        assert (
-            set(status) >= STATUS_KEYS
-            and status["vetted"] == 3
-            and {"name", "weight"} <= set(status["members"][0])
-        )
+        assert set(status) >= STATUS_KEYS and status["vetted"] == 3 and {"name", "weight"} <= set(status["members"][0])
     run(folder, "predict", "-o", "submission.csv")
     assert list(pd.read_csv(folder / "submission.csv")) == ["id", "y"]
     (scores,) = json_lines(run(folder, "evaluate", "test.parquet", "--json", "--version", 2))
@@ -88,8 +97,7 @@ def test_a_failing_candidate_is_status_1_and_the_rest_go_on(stacked):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "unused"),
-    [(["--help"], "numpy"), (["status"], "numpy"), (["predict", "-o", "out.csv"], "mlflow")],
+    ("arguments", "unused"), [(["--help"], "numpy"), (["status"], "numpy"), (["predict", "-o", "out.csv"], "mlflow")]
 )
 def test_commands_import_only_what_they_use(arguments, unused, stacked):
     imported = run(stacked.root, *arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
@@ -120,10 +128,7 @@ def test_installed_outside_the_checkout(source, folder, tmp_path):
     shutil.rmtree(clone)
     environment = os.environ | {"PYTHONPATH": str(site)}
     where = subprocess.check_output(
-        [sys.executable, "-c", "import harness; print(harness.__file__)"],
-        cwd=folder,
-        env=environment,
-        text=True,
+        [sys.executable, "-c", "import harness; print(harness.__file__)"], cwd=folder, env=environment, text=True
     )
     assert where.startswith(str(site))
     for arguments in (
@@ -133,10 +138,7 @@ def test_installed_outside_the_checkout(source, folder, tmp_path):
         ("report",),
     ):
         run(folder, *arguments, env=environment)
-    assert (
-        len(pd.read_csv(folder / "out.csv")) == 300
-        and (site / "harness" / "workflows" / "portfolio.toml").exists()
-    )
+    assert len(pd.read_csv(folder / "out.csv")) == 300 and (site / "harness" / "workflows" / "portfolio.toml").exists()
 
 
 def test_the_demo(tmp_path):

@@ -38,9 +38,7 @@ REFERENCES = {
     ("squared", "rmsle"): reference.root_mean_squared_log_error,
     ("squared", "mae"): reference.mean_absolute_error,
     ("squared", "poisson"): reference.mean_poisson_deviance,
-    ("squared", "tweedie"): lambda y, p, **weights: reference.mean_tweedie_deviance(
-        y, p, power=1.5, **weights
-    ),
+    ("squared", "tweedie"): lambda y, p, **weights: reference.mean_tweedie_deviance(y, p, power=1.5, **weights),
 }
 
 
@@ -52,11 +50,7 @@ def sample(loss, rows, seed, digits=6, weighted=False):
         y[:3] = range(3)
     else:
         p = np.clip(rng.random((rows, 1)).round(digits), 0.05, 0.95)
-        y = (
-            (rng.random(rows) < p[:, 0]).astype(np.int8)
-            if loss == "binary"
-            else rng.poisson(p[:, 0]).astype(float)
-        )
+        y = (rng.random(rows) < p[:, 0]).astype(np.int8) if loss == "binary" else rng.poisson(p[:, 0]).astype(float)
         y[:2] = 0, 1
     task = Task(loss, ("a", "b", "c") if loss == "multiclass" else ())
     return Target(task, y, rng.integers(1, 4, rows).astype(float) if weighted else None), p
@@ -70,9 +64,7 @@ def test_every_metric_has_a_reference():
 @given(st.integers(5, 200), st.integers(0, 999), st.sampled_from([1, 6]), st.booleans())
 def test_equals_scikit_learn(loss, name, rows, seed, digits, weighted):
     target, p = sample(loss, rows, seed, digits, weighted)
-    expected = REFERENCES[loss, name](
-        target.y, p if loss == "multiclass" else p[:, 0], sample_weight=target.weight
-    )
+    expected = REFERENCES[loss, name](target.y, p if loss == "multiclass" else p[:, 0], sample_weight=target.weight)
     assert METRICS[name].measure(target, p)[0] == pytest.approx(expected, abs=1e-9)
 
 
@@ -102,16 +94,11 @@ def test_repeating_rows_in_groups_leaves_the_error_as_it_was():
     target, p = sample("binary", 400, 0)
     rows = np.repeat(np.arange(400), 9)
     grouped = Scorer(Target(target.task, target.y[rows], group=rows), METRICS["gini"])(p[rows])[1]
-    assert np.linalg.norm(grouped) == pytest.approx(
-        np.linalg.norm(Scorer(target, METRICS["gini"])(p)[1]), rel=0.01
-    )
+    assert np.linalg.norm(grouped) == pytest.approx(np.linalg.norm(Scorer(target, METRICS["gini"])(p)[1]), rel=0.01)
 
 
 @given(
-    st.integers(10, 9000),
-    st.integers(0, 999),
-    st.sampled_from([0, 2, 6]),
-    st.sampled_from([np.float32, np.float64]),
+    st.integers(10, 9000), st.integers(0, 999), st.sampled_from([0, 2, 6]), st.sampled_from([np.float32, np.float64])
 )
 def test_spearman_equals_scipy_with_ties_and_signs(rows, seed, digits, dtype):
     first, noise = np.random.default_rng(seed).normal(size=(2, rows))

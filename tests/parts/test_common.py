@@ -49,30 +49,19 @@ ENCODERS = [
     encoders.Autoencoder(units=32),
     encoders.Transformer(StandardScaler()),
 ]
-RESAMPLERS = [
-    resamplers.ClassWeights(),
-    resamplers.Upsample(),
-    resamplers.Downsample(bags=2),
-    resamplers.Sandwich(),
-]
+RESAMPLERS = [resamplers.ClassWeights(), resamplers.Upsample(), resamplers.Downsample(bags=2), resamplers.Sandwich()]
 TREES = models.LightGBM(n_estimators=40, learning_rate=0.1)
 CANDIDATES = (
     {model.label: Candidate(model) for model in MODELS}
     | {encoder.label: Candidate(TREES, [encoder]) for encoder in ENCODERS}
-    | {
-        resampler.label: Candidate(models.Logistic(C=1.0), resampler=resampler, seeds=2)
-        for resampler in RESAMPLERS
-    }
+    | {resampler.label: Candidate(models.Logistic(C=1.0), resampler=resampler, seeds=2) for resampler in RESAMPLERS}
 )
 
 
 def untidy(rows, seed, task="binary"):
     table = make_table(rows, seed, task)
     return table.assign(
-        constant=1,
-        empty=np.nan,
-        huge=np.where(table["a"] > 2, np.inf, table["b"] * 1e200),
-        text=table["id"] + "!",
+        constant=1, empty=np.nan, huge=np.where(table["a"] > 2, np.inf, table["b"] * 1e200), text=table["id"] + "!"
     )
 
 
@@ -122,9 +111,7 @@ def test_predicts_the_same_in_a_new_process_whatever_else_is_in_the_file(real, t
     bundles, expected = {}, {}
     for name, candidate in CANDIDATES.items():
         if name != "FFM" or importlib.util.find_spec("xlearn"):
-            bundles[name] = bundle(
-                Session(real.root), None, real.vet(candidate, name=name, dry_run=True).candidate
-            )
+            bundles[name] = bundle(Session(real.root), None, real.vet(candidate, name=name, dry_run=True).candidate)
             predictor = Predictor(bundles[name])
             expected[name] = predictor.predict(rows)["y"].to_numpy()
             assert gini(untidy(300, 1)["y"], expected[name]) > 0.3, name
@@ -132,8 +119,10 @@ def test_predicts_the_same_in_a_new_process_whatever_else_is_in_the_file(real, t
             assert alone == pytest.approx(expected[name][[0, 10, 20]], abs=1e-6), name
     (tmp_path / "in").write_bytes(pickle.dumps((bundles, rows[rows.columns[::-1]].assign(extra=1)[::-1])))
     script = (
-        "import pickle; from harness.training.predictor import Predictor; bundles, rows = pickle.load(open('in', 'rb'));"
-        "pickle.dump({name: Predictor(one).predict(rows)['y'][::-1] for name, one in bundles.items()}, open('out', 'wb'))"
+        "import pickle; from harness.training.predictor import Predictor; bundles, rows = pickle.load(open('in', "
+        "'rb'));"
+        "pickle.dump({name: Predictor(one).predict(rows)['y'][::-1] for name, one in bundles.items()}, "
+        "open('out', 'wb'))"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     for name, found in pickle.loads((tmp_path / "out").read_bytes()).items():

@@ -26,9 +26,7 @@ BINARY = Task("binary", ("0", "1"))
 @pytest.fixture(scope="module")
 def rows():
     table = make_table(3000)
-    return conform(table, {"a": "number", "city": "category"}, Spelling()), Target(
-        BINARY, table["y"].to_numpy(np.int8)
-    )
+    return conform(table, {"a": "number", "city": "category"}, Spelling()), Target(BINARY, table["y"].to_numpy(np.int8))
 
 
 @pytest.mark.parametrize("rare", [0, 1])
@@ -42,9 +40,7 @@ def test_sandwich_parts_are_disjoint_and_cover_the_majority(rare):
 def test_a_ratio_of_26_gives_130_fits(new_workspace):
     workspace = new_workspace(make_table(2700).assign(y=(np.arange(2700) < 100).astype(int)))
     with Session(workspace.root) as session:
-        training = session.cross_validation(
-            Candidate(models.LightGBM(n_estimators=2), resampler=resamplers.Sandwich())
-        )
+        training = session.cross_validation(Candidate(models.LightGBM(n_estimators=2), resampler=resamplers.Sandwich()))
         assert sum(len(group["fits"]) for group in training.models()) == 130
 
 
@@ -80,9 +76,7 @@ def test_bitmask_scoring_equals_lightgbm(leaves, objective):
         "verbosity": -1,
         "num_threads": 1,
     }
-    booster = lightgbm.train(
-        settings, lightgbm.Dataset(train.table(), y, categorical_feature=train.code_places), 300
-    )
+    booster = lightgbm.train(settings, lightgbm.Dataset(train.table(), y, categorical_feature=train.code_places), 300)
     for matrix in (train, new):
         expected = booster.predict(matrix.table(), raw_score=True, num_threads=1).reshape(5000, -1)
         assert np.abs(BitmaskForest.parse(booster.model_to_string()).raw(matrix).T - expected).max() < 1e-9
@@ -90,12 +84,7 @@ def test_bitmask_scoring_equals_lightgbm(leaves, objective):
 
 @pytest.mark.parametrize(
     "settings",
-    [
-        {"num_leaves": 200, "min_data_in_leaf": 1},
-        {"linear_tree": True},
-        {"boosting": "rf"},
-        {"zero_as_missing": True},
-    ],
+    [{"num_leaves": 200, "min_data_in_leaf": 1}, {"linear_tree": True}, {"boosting": "rf"}, {"zero_as_missing": True}],
 )
 def test_models_that_bitmasks_dont_cover_go_to_lightgbm(settings, rows):
     matrix = encoders.Native().fit(*rows, Context())[1]
@@ -108,9 +97,7 @@ def test_models_that_bitmasks_dont_cover_go_to_lightgbm(settings, rows):
 @pytest.mark.parametrize("model", [models.LightGBM, models.XGBoost, models.CatBoost])
 def test_boosters_give_the_same_on_any_number_of_threads(model, rows):
     matrix, model = encoders.Native().fit(*rows, Context())[1], model(n_estimators=30)
-    one, two = (
-        model.load(model.fit(matrix, rows[1], Context(0, threads)), BINARY, 1)(matrix) for threads in (1, 2)
-    )
+    one, two = (model.load(model.fit(matrix, rows[1], Context(0, threads)), BINARY, 1)(matrix) for threads in (1, 2))
     assert np.array_equal(one, two)
 
 
@@ -132,12 +119,8 @@ def test_encoders_agree_with_scikit_learn(rows):
         state, matrix = encoder.fit(frame[columns], target, Context())
         return (encoder.transform(state, frame[columns]) if refit else matrix).table(dense=True)
 
-    assert np.array_equal(
-        ours(encoders.Ordinal(), ["city"]), preprocessing.OrdinalEncoder().fit_transform(text) + 1
-    )
-    assert np.array_equal(
-        ours(encoders.Count(), ["city"])[:, 0], text.groupby("city")["city"].transform("size")
-    )
+    assert np.array_equal(ours(encoders.Ordinal(), ["city"]), preprocessing.OrdinalEncoder().fit_transform(text) + 1)
+    assert np.array_equal(ours(encoders.Count(), ["city"])[:, 0], text.groupby("city")["city"].transform("size"))
     one_hot = preprocessing.OneHotEncoder(sparse_output=False).fit_transform(text)
     assert sorted(map(tuple, ours(encoders.OneHot(), ["city"])[:, 1:].T)) == sorted(map(tuple, one_hot.T))
     hashed = FeatureHasher(2**15, input_type="string", alternate_sign=False).transform(
@@ -149,9 +132,7 @@ def test_encoders_agree_with_scikit_learn(rows):
     assert ours(encoders.Target(smoothing=20.0), ["city"], refit=True) == pytest.approx(effects, abs=1e-5)
     shares = stats.rankdata(number, axis=0) / 3000
     assert stats.norm.cdf(ours(encoders.RankGauss(), ["a"])) == pytest.approx(shares, abs=2e-3)
-    splines = preprocessing.SplineTransformer(degree=2, knots=np.linspace(0, 1, 5)[:, None]).fit_transform(
-        shares
-    )
+    splines = preprocessing.SplineTransformer(degree=2, knots=np.linspace(0, 1, 5)[:, None]).fit_transform(shares)
     assert ours(encoders.Splines(), ["a"]) == pytest.approx(splines, abs=1e-2)
     assert ours(encoders.Bins(), ["a"]).sum(axis=0)[1:] == pytest.approx([300] * 10, abs=2)
 
@@ -187,9 +168,7 @@ def test_a_crash_in_a_program_is_a_failed_run_and_leaves_no_files(model, cause, 
     from harness.training.workers import shared_pool
 
     folders = [worker.folder for worker in shared_pool(None)._idle]
-    assert all(
-        Path(folder).parent == Path(tempfile.gettempdir()) and not os.listdir(folder) for folder in folders
-    )
+    assert all(Path(folder).parent == Path(tempfile.gettempdir()) and not os.listdir(folder) for folder in folders)
 
 
 def test_without_xlearn_ffm_says_how_to_get_it(workspace, monkeypatch):

@@ -39,19 +39,14 @@ def standardized(values):
     return (values - values.mean(0)) / values.std(0)
 
 
-@pytest.mark.parametrize(
-    ("rows", "penalty", "weighted"), [(2000, 1, False), (2000, 300, True), (120_000, 10, False)]
-)
+@pytest.mark.parametrize(("rows", "penalty", "weighted"), [(2000, 1, False), (2000, 300, True), (120_000, 10, False)])
 def test_cv_gini_equals_converged_scikit_learn(rows, penalty, weighted):
     y, logits, rng = world(rows, base=-3.5)
     weight = rng.uniform(0.2, 3, rows) if weighted else np.ones(rows)
     problem, columns, folds = setup(y, logits, weight=weight if weighted else None)
 
     def expected(features):
-        model, scores = (
-            linear_model.LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-12),
-            [],
-        )
+        model, scores = (linear_model.LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-12), [])
         for training, held in folds.split():
             model.fit(features[training], y[training], weight[training] / weight.mean())
             scores.append(gini(y[held], model.decision_function(features[held]), sample_weight=weight[held]))
@@ -60,14 +55,11 @@ def test_cv_gini_equals_converged_scikit_learn(rows, penalty, weighted):
     verdict, _ = judge(Ensemble(problem, columns[:3], penalty=penalty), columns[3])
     assert verdict.stack_before == pytest.approx(expected(standardized(logits[:, :3])), abs=1e-5)
     assert verdict.stack_after == pytest.approx(expected(standardized(logits)), abs=1e-5)
-    assert verdict.spearman["m1"] == pytest.approx(
-        stats.spearmanr(logits[:, 1], logits[:, 3]).statistic, abs=1e-5
-    )
+    assert verdict.spearman["m1"] == pytest.approx(stats.spearmanr(logits[:, 1], logits[:, 3]).statistic, abs=1e-5)
 
 
 @pytest.mark.parametrize(
-    ("loss", "metric", "power"),
-    [("squared", "rmse", 0), ("poisson", "poisson", 1), ("tweedie", "tweedie", 1.5)],
+    ("loss", "metric", "power"), [("squared", "rmse", 0), ("poisson", "poisson", 1), ("tweedie", "tweedie", 1.5)]
 )
 def test_regression_weights_equal_a_glm(loss, metric, power):
     _, logits, rng = world(3000, base=0)
@@ -75,12 +67,8 @@ def test_regression_weights_equal_a_glm(loss, metric, power):
     target = Target(Task(loss, floor=1e-9 * bool(power)), y)
     problem = Problem(target, outer_folds(target, 5, 0), METRICS[metric])
     values = np.exp(logits) if power else logits
-    stack = Ensemble(
-        problem, [Column(problem, "m", Predictions(one[:, None])) for one in values.T], penalty=1e-6
-    )
-    expected = linear_model.TweedieRegressor(power=power, alpha=0, solver="newton-cholesky", tol=1e-10).fit(
-        logits, y
-    )
+    stack = Ensemble(problem, [Column(problem, "m", Predictions(one[:, None])) for one in values.T], penalty=1e-6)
+    expected = linear_model.TweedieRegressor(power=power, alpha=0, solver="newton-cholesky", tol=1e-10).fit(logits, y)
     weights, intercept = stack.plain_coefficients()
     assert [*weights, *intercept] == pytest.approx([*expected.coef_, expected.intercept_], abs=1e-4)
 
@@ -99,18 +87,14 @@ def test_multiclass_weights_minimize_the_log_loss():
             range(2000), y
         ].sum()
 
-    assert stack.plain_coefficients()[0] == pytest.approx(
-        optimize.minimize(loss, np.zeros(4)).x[:2], abs=1e-4
-    )
+    assert stack.plain_coefficients()[0] == pytest.approx(optimize.minimize(loss, np.zeros(4)).x[:2], abs=1e-4)
 
 
 def test_with_time_the_meta_learner_never_sees_later_labels():
     y, logits, _ = world()
     time = np.arange(len(y))
     flipped = np.where(time >= len(y) * 5 // 6, 1 - y, y).astype(np.int8)
-    first, second = (
-        Ensemble(*setup(labels, logits, time=time)[:2], penalty=1).score.folds for labels in (y, flipped)
-    )
+    first, second = (Ensemble(*setup(labels, logits, time=time)[:2], penalty=1).score.folds for labels in (y, flipped))
     assert len(first) == 4  # six blocks: one trains the models, and the next the meta-learner
     assert first[:-1] == pytest.approx(second[:-1], abs=1e-4)
 
@@ -122,9 +106,7 @@ def test_useless_candidates_are_rarely_accepted(kind, members):
     problem, columns, _ = setup(y, logits)
     stack = Ensemble(problem, columns[:members])
     base = logits[:, 0] if members and kind != "noise" else -2
-    accepted = sum(
-        judge(stack, column(problem, base + 0.3 * rng.normal(size=len(y))))[0].accepted for _ in range(200)
-    )
+    accepted = sum(judge(stack, column(problem, base + 0.3 * rng.normal(size=len(y))))[0].accepted for _ in range(200))
     assert accepted <= 6
 
 
@@ -185,9 +167,7 @@ def test_few_rows_are_named_and_many_tries_raise_the_bar():
 def test_separable_labels_and_wild_logits_converge():
     y, logits, rng = world(300)
     problem, columns, _ = setup(y, logits)
-    verdict = judge(
-        Ensemble(problem, columns[:2], penalty=1), column(problem, 60.0 * y - 30 + rng.normal(size=300))
-    )[0]
+    verdict = judge(Ensemble(problem, columns[:2], penalty=1), column(problem, 60.0 * y - 30 + rng.normal(size=300)))[0]
     assert verdict.stack_after == pytest.approx(1)
 
 
@@ -220,9 +200,7 @@ def test_a_curated_stack_keeps_its_projected_weights_through_a_verdict():
     refitted = Ensemble(problem, curated.members, penalty=curated.penalty)
     verdict, after = judge(curated, column(problem, rng.normal(size=3000)))
     assert verdict.stack_before == curated.score.mean
-    kept, lost = (
-        np.abs(after.coefficients[1:4] - other.coefficients[1:]).max() for other in (curated, refitted)
-    )
+    kept, lost = (np.abs(after.coefficients[1:4] - other.coefficients[1:]).max() for other in (curated, refitted))
     assert kept < lost / 5
 
 
@@ -232,9 +210,7 @@ def test_the_adjusted_score_removes_the_luck_of_choosing():
         problem, columns, _ = setup((rng.random(800) < 0.3).astype(np.int8), rng.normal(size=(800, 20)))
 
         def luckiest(inner, columns=columns):
-            return max(
-                (Ensemble(inner, [one], penalty=1) for one in columns), key=lambda stack: stack.score.mean
-            )
+            return max((Ensemble(inner, [one], penalty=1) for one in columns), key=lambda stack: stack.score.mean)
 
         plain.append(luckiest(problem).score.mean)
         adjusted.append(curation.assess(luckiest(problem), luckiest).adjusted)
@@ -250,6 +226,4 @@ def test_replaying_without_figures_builds_the_judges_stack():
         verdict, after = judge(stack, one)
         stack = after.retuned() if verdict.accepted else stack
     assert 1 < len(stack.members) < 10
-    assert (
-        curation.vet_in_turn(Ensemble(problem), [(one, 1) for one in columns], 1.0).members == stack.members
-    )
+    assert curation.vet_in_turn(Ensemble(problem), [(one, 1) for one in columns], 1.0).members == stack.members

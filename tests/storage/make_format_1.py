@@ -1,8 +1,10 @@
 """Made `format_1.tar.xz`, with every kind of stored state. Once a format is released, its archive never changes."""
 
 import shutil
+import sqlite3
 import tarfile
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -42,9 +44,12 @@ if __name__ == "__main__":
             for attempt in attempts.values():
                 keep_models(session, attempt, attempts)
         expected = {name: workspace.predict(candidate=name)["y"] for name in [*CANDIDATES, "imported"]}
-        pd.DataFrame(expected | {"stack": workspace.predict()["y"]}).to_csv(
-            Path(folder, "expected.csv"), index=False
-        )
+        pd.DataFrame(expected | {"stack": workspace.predict()["y"]}).to_csv(Path(folder, "expected.csv"), index=False)
+        with closing(sqlite3.connect(Path(folder, "mlflow.db"))) as database:  # nothing of the machine that made it
+            database.executescript(
+                "UPDATE experiments SET artifact_location = 'elsewhere'; UPDATE runs SET artifact_uri = 'elsewhere';"
+                "UPDATE tags SET value = 'elsewhere:1:1' WHERE key = 'mlflow.harness.owner'; VACUUM;"
+            )
         for unneeded in (".harness", "candidates"):
             shutil.rmtree(Path(folder, unneeded))
         with tarfile.open(Path(__file__).with_name("format_1.tar.xz"), "w:xz") as archive:

@@ -39,18 +39,13 @@ def test_a_kill_at_a_random_moment_loses_nothing(command, tmp_path):
     template, expected, seconds = prepare(tmp_path, command)
     rng = random.Random(0)
     for number in range(2):
-        assert (
-            survives_kill(template, tmp_path / str(number), command, rng.uniform(0.4, 1) * seconds, expected)
-            is None
-        )
+        assert survives_kill(template, tmp_path / str(number), command, rng.uniform(0.4, 1) * seconds, expected) is None
 
 
 @pytest.mark.parametrize("step", ["commit", "_revived", "_finish_stack", "record"])
 def test_a_kill_at_each_step_of_a_commit(step, workspace):
     script = f"from harness.storage.ledger import Ledger; import os; Ledger.{step} = lambda *_: os._exit(9)\n"
-    write_candidate(
-        workspace, "killer", script + "candidate = Candidate(models.Logistic(C=1.0), name='linear')"
-    )
+    write_candidate(workspace, "killer", script + "candidate = Candidate(models.Logistic(C=1.0), name='linear')")
     run(workspace.root, "vet", "killer", status=9)
     committed = step in ("_finish_stack", "record")
     assert (workspace.status().version, workspace.status().vetted) == (committed, committed)
@@ -61,9 +56,7 @@ def test_a_kill_at_each_step_of_a_commit(step, workspace):
 
 def test_a_killed_sandwich_resumes_and_leaves_no_process_or_file(workspace, tmp_path):
     write_candidate(
-        workspace,
-        "slow",
-        "candidate = Candidate(models.RGF(max_leaf=400), resampler=resamplers.Sandwich(), seeds=6)",
+        workspace, "slow", "candidate = Candidate(models.RGF(max_leaf=400), resampler=resamplers.Sandwich(), seeds=6)"
     )
     process = start(workspace.root, "vet", "slow", env=os.environ | {"TMPDIR": str(tmp_path)})
 
@@ -91,11 +84,7 @@ def test_a_full_disk_leaves_the_stack_whole(kilobytes, stacked):
     )
     limit = (kilobytes * 1024,) * 2
     done = run(
-        stacked.root,
-        "vet",
-        "product",
-        status=1,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit),
+        stacked.root, "vet", "product", status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit)
     )
     assert "Traceback" not in done.stderr and "same command again" in done.stderr
     pd.testing.assert_frame_equal(stacked.predict(), before)
@@ -118,21 +107,15 @@ def assert_history_replays(workspace, count):
             and history.stack.version == sum(one.accepted for one in history.attempts.values()) > 2
         )
         for attempt in history.attempts.values():
-            again = judge(
-                session.ensemble(history.version(attempt.stack_version), history), session.column(attempt)
-            )[0]
+            again = judge(session.ensemble(history.version(attempt.stack_version), history), session.column(attempt))[0]
             assert (again.gain, again.accepted) == (pytest.approx(attempt.gain, abs=1e-5), attempt.accepted)
         assert all(stack.joined.stack_version == stack.version - 1 for stack in history.stacks[1:])
 
 
 def test_eight_processes_on_a_new_workspace(tmp_path):
     workspace = Workspace.init(TABLE, "y", id="id", path=tmp_path)
-    processes = [
-        start(tmp_path, "vet", file) for file in [*write_files(tmp_path, 6), "lightgbm_base", "logistic_base"]
-    ]
-    assert [process.wait(400) for process in processes] == [0] * 8, [
-        process.stderr.read() for process in processes
-    ]
+    processes = [start(tmp_path, "vet", file) for file in [*write_files(tmp_path, 6), "lightgbm_base", "logistic_base"]]
+    assert [process.wait(400) for process in processes] == [0] * 8, [process.stderr.read() for process in processes]
     assert_history_replays(workspace, 8)
 
 
@@ -147,9 +130,7 @@ def test_a_verdict_whose_stack_moved_is_judged_again(workspace, monkeypatch):
 
     monkeypatch.setattr(Session, "commit", beaten)
     attempt = workspace.vet(TREES)
-    assert (attempt.stack_version, list(attempt.spearman)) == (1, ["linear"]) and len(
-        runs_of(workspace, "stack")
-    ) == 2
+    assert (attempt.stack_version, list(attempt.spearman)) == (1, ["linear"]) and len(runs_of(workspace, "stack")) == 2
 
 
 def test_a_copy_never_writes_into_the_original_and_a_move_works(stacked, tmp_path):
@@ -187,9 +168,7 @@ def test_the_users_mlflow_state_is_left_alone(workspace, tmp_path, monkeypatch):
         with mlflow.start_run() as active:
             assert workspace.vet(LogisticRegression()).accepted
             workspace.export(tmp_path / "model", register="mine")
-            assert (
-                mlflow.active_run().info.run_id == active.info.run_id and mlflow.get_tracking_uri() == theirs
-            )
+            assert mlflow.active_run().info.run_id == active.info.run_id and mlflow.get_tracking_uri() == theirs
     finally:
         mlflow.sklearn.autolog(disable=True)
     (only,) = mlflow.MlflowClient(theirs).search_runs(["0"])
@@ -205,9 +184,7 @@ def test_telemetry_is_off(workspace):
         + script
         + "candidate = Candidate(models.Logistic())",
     )
-    plain = {
-        name: os.environ[name] for name in ("PATH", "HOME")
-    }  # MLflow also stays silent under CI or pytest
+    plain = {name: os.environ[name] for name in ("PATH", "HOME")}  # MLflow also stays silent under CI or pytest
     assert json_lines(run(workspace.root, "vet", "check", "--json", env=plain))[0]["accepted"]
 
 

@@ -19,18 +19,7 @@ from optuna.distributions import FloatDistribution
 from harness import Candidate, Workspace, models
 from harness.storage.stores import OURS
 from tests.storage.test_durability import TABLE, assert_history_replays, write_files
-from tests.support import (
-    LINEAR,
-    TREES,
-    configure,
-    free_port,
-    json_lines,
-    make_table,
-    require,
-    run,
-    serving,
-    start,
-)
+from tests.support import LINEAR, TREES, configure, free_port, json_lines, make_table, require, run, serving, start
 
 SECRET = "s3cret-w0rd"
 
@@ -38,8 +27,7 @@ SECRET = "s3cret-w0rd"
 @pytest.fixture(scope="module")
 def postgres():
     initdb = require(
-        shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None),
-        "PostgreSQL",
+        shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None), "PostgreSQL"
     )
     user = {"user": "postgres"} if os.geteuid() == 0 else {}  # it refuses to run as root
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
@@ -98,9 +86,7 @@ def teammates(new_workspace, tmp_path, server, seed):
     return first, Workspace(tmp_path / "mate")
 
 
-def test_teammates_share_a_stack_and_a_study(
-    new_workspace, tmp_path, server, postgres, server_folder, monkeypatch
-):
+def test_teammates_share_a_stack_and_a_study(new_workspace, tmp_path, server, postgres, server_folder, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", SECRET)
     first, second = teammates(new_workspace, tmp_path, server, 1)
     first.vet(LINEAR)
@@ -133,12 +119,8 @@ def test_teammates_share_a_stack_and_a_study(
 
 def test_eight_processes_in_two_workspaces(new_workspace, tmp_path, server):
     pair = teammates(new_workspace, tmp_path, server, 2)
-    processes = [
-        start(pair[place % 2].root, "vet", file) for place, file in enumerate(write_files(tmp_path, 8))
-    ]
-    assert [process.wait(400) for process in processes] == [0] * 8, [
-        process.stderr.read() for process in processes
-    ]
+    processes = [start(pair[place % 2].root, "vet", file) for place, file in enumerate(write_files(tmp_path, 8))]
+    assert [process.wait(400) for process in processes] == [0] * 8, [process.stderr.read() for process in processes]
     for workspace in pair:
         assert_history_replays(workspace, 8)
 
@@ -148,12 +130,12 @@ def test_nothing_is_missed_past_the_first_page(new_workspace, server, postgres):
 
     workspace = new_workspace(tracking_uri=server, seed=3)
     experiment = MlflowClient(server).get_run(workspace.vet(LINEAR).run_id).info.experiment_id
-    with sqlalchemy.create_engine(
-        f"{postgres}/mlflow"
-    ).begin() as database:  # through the server this takes a minute
+    with sqlalchemy.create_engine(f"{postgres}/mlflow").begin() as database:  # through the server this takes a minute
         database.exec_driver_sql(
-            "INSERT INTO runs (run_uuid, name, source_type, status, start_time, lifecycle_stage, experiment_id, user_id, artifact_uri) "
-            f"SELECT md5(n::text), 'look', 'LOCAL', 'FINISHED', n, 'active', {experiment}, '', '' FROM generate_series(1, 1100) n;"
+            "INSERT INTO runs (run_uuid, name, source_type, status, start_time, lifecycle_stage, experiment_id, "
+            "user_id, artifact_uri) "
+            f"SELECT md5(n::text), 'look', 'LOCAL', 'FINISHED', n, 'active', {experiment}, '', '' FROM "
+            "generate_series(1, 1100) n;"
             f"INSERT INTO tags SELECT '{OURS}kind', 'look', md5(n::text) FROM generate_series(1, 1100) n"
         )
     assert (workspace.status().version, workspace.status().holdout_looks) == (1, 1100)
@@ -178,7 +160,4 @@ def test_a_server_that_goes_down_costs_no_finished_fit(new_workspace, postgres, 
     assert process.wait(120) == 1 and "Finished fits are kept" in process.stderr.read()
     before = fits()
     configure(workspace, tracking_uri=server)
-    assert (
-        json_lines(run(workspace.root, "vet", "slow", "--json"))[0]["accepted"]
-        and before.items() <= fits().items()
-    )
+    assert json_lines(run(workspace.root, "vet", "slow", "--json"))[0]["accepted"] and before.items() <= fits().items()

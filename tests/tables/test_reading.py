@@ -117,10 +117,7 @@ def test_limits_refuse_at_once(tmp_path, monkeypatch):
         read_table(saved(tmp_path, CLEAN))
 
 
-@given(
-    st.lists(st.text("ab019 ,.", min_size=1).map(str.strip).filter(bool), min_size=3, unique=True),
-    st.randoms(),
-)
+@given(st.lists(st.text("ab019 ,.", min_size=1).map(str.strip).filter(bool), min_size=3, unique=True), st.randoms())
 def test_alignment_undoes_any_shuffle_and_notices_any_gap(ids, random):
     wanted, found = pd.Series(ids, dtype="str"), pd.Series(random.sample(ids, len(ids)), dtype="str")
     assert found[align(wanted, found, "f")].tolist() == ids
@@ -142,10 +139,7 @@ def test_written_text_stays_text(tmp_path, name):
     chunk = pd.DataFrame({"=id": ["=1+1", "00123", 'a,"b"', "9007199254740993"], "p": [0.1, 0.25, 1e-7, 1.0]})
     assert write_table([chunk[:2], chunk[2:]], tmp_path / name) == 4
     found = read_table(tmp_path / name)
-    assert (
-        found["=id"].tolist() == chunk["=id"].tolist()
-        and found["p"].astype(float).tolist() == chunk["p"].tolist()
-    )
+    assert found["=id"].tolist() == chunk["=id"].tolist() and found["p"].astype(float).tolist() == chunk["p"].tolist()
 
 
 def test_a_failure_leaves_the_old_output_whole(tmp_path):

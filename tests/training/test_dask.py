@@ -38,21 +38,17 @@ def test_predictions_equal_the_local_ones_when_a_worker_is_killed(client, worksp
     local = new_workspace()
     assert local.vet(sandwich).fit_seconds > 0
     pd.testing.assert_frame_equal(local.predict(oof=True), workspace.predict(oof=True), check_exact=True)
-    assert not any(
-        client.run(lambda dask_worker: [name for name in dask_worker.plugins if "harness" in name]).values()
-    )
+    assert not any(client.run(lambda dask_worker: [name for name in dask_worker.plugins if "harness" in name]).values())
 
 
 def test_users_code_travels_with_the_job(client, workspace):
     (workspace.root / "candidates" / "helpers.py").write_text("def add(t): return t.assign(x=t.b * t.c)")
-    source = "from helpers import add\ncandidate = Candidate(models.Logistic(), features=add, space={'model__C': [0.1, 1.0]})"
+    source = "from helpers import add\ncandidate = Candidate(models.Logistic(), features=add, space={'seeds': [1, 2]})"
     write_candidate(workspace, "mine", source)
     address = client.scheduler.address
     assert json_lines(run(workspace.root, "vet", "mine", "--scheduler", address, "--json"))[0]["score"] > 0.58
     assert (
-        json_lines(run(workspace.root, "tune", "mine", "--trials", 2, "--scheduler", address, "--json"))[0][
-            "trials"
-        ]
+        json_lines(run(workspace.root, "tune", "mine", "--trials", 2, "--scheduler", address, "--json"))[0]["trials"]
         == 2
     )
 

@@ -24,9 +24,7 @@ candidate = Candidate(Near(30), features=product)
 
 
 def with_integers(table):
-    return table.assign(
-        age=(table["a"] * 10).astype(int), code=np.arange(len(table)) % 3, id=np.arange(len(table))
-    )
+    return table.assign(age=(table["a"] * 10).astype(int), code=np.arange(len(table)) % 3, id=np.arange(len(table)))
 
 
 def test_an_exported_stack_predicts_the_same_without_the_workspace(new_workspace, tmp_path):
@@ -34,9 +32,7 @@ def test_an_exported_stack_predicts_the_same_without_the_workspace(new_workspace
     (workspace.root / "candidates" / "helpers.py").write_text("def product(t): return t.assign(x=t.b * t.c)")
     write_candidate(workspace, "own", OWN)
     write_candidate(
-        workspace,
-        "all",
-        "candidate = Blend({'lightgbm_base': .3, 'entity_embedding': .2, 'rgf': .2, 'own': .3})",
+        workspace, "all", "candidate = Blend({'lightgbm_base': .3, 'entity_embedding': .2, 'rgf': .2, 'own': .3})"
     )
     workspace.vet("all", "xgboost_base")
     with_integers(make_table(200, 1)).to_csv(tmp_path / "new.csv", index=False)
@@ -53,15 +49,13 @@ def test_an_exported_stack_predicts_the_same_without_the_workspace(new_workspace
 
     script = """
 import sys, mlflow.pyfunc, pandas as pd
-sys.modules.update(dict.fromkeys(["keras", "jax", "catboost", "optuna", "loky", "clevercsv"]))  # not required, so not used
+sys.modules.update(dict.fromkeys(["keras", "jax", "catboost", "optuna", "loky", "clevercsv"]))  # not required
 mlflow.pyfunc.load_model("model").predict(pd.read_csv("new.csv")).to_csv("out.csv", index=False)
 assert "model" in sys.modules["harness"].__file__.split("/")[-4:]
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     found = pd.read_csv(tmp_path / "out.csv")
-    assert found["id"].tolist() == list(range(200)) and found["y"].to_numpy() == pytest.approx(
-        expected, abs=1e-6
-    )
+    assert found["id"].tolist() == list(range(200)) and found["y"].to_numpy() == pytest.approx(expected, abs=1e-6)
 
     address = f"http://127.0.0.1:{(port := free_port())}"
     with serving(
@@ -72,23 +66,15 @@ assert "model" in sys.modules["harness"].__file__.split("/")[-4:]
         records = json.dumps(
             {"dataframe_records": json.loads(pd.read_csv(tmp_path / "new.csv").to_json(orient="records"))}
         )
-        for body, kind in (
-            (records.encode(), "application/json"),
-            ((tmp_path / "new.csv").read_bytes(), "text/csv"),
-        ):
+        for body, kind in ((records.encode(), "application/json"), ((tmp_path / "new.csv").read_bytes(), "text/csv")):
             with urllib.request.urlopen(
                 urllib.request.Request(f"{address}/invocations", body, {"Content-Type": kind})
             ) as answer:
-                assert [row["y"] for row in json.load(answer)["predictions"]] == pytest.approx(
-                    expected, abs=1e-6
-                )
+                assert [row["y"] for row in json.load(answer)["predictions"]] == pytest.approx(expected, abs=1e-6)
 
 
 def test_classes_and_the_registry(new_workspace, tmp_path):
-    workspace, new = (
-        new_workspace(make_table(task="multiclass")),
-        make_table(20, 1).astype({"city": "category"}),
-    )
+    workspace, new = (new_workspace(make_table(task="multiclass")), make_table(20, 1).astype({"city": "category"}))
     workspace.vet(TREES)
     assert workspace.export(tmp_path / "model", register="stack") == "1"
     model = mlflow.pyfunc.load_model(mlflow_client(workspace).get_model_version("stack", "1").source)
@@ -107,8 +93,7 @@ def test_predict_streams_and_never_leaves_half_a_file(stacked, tmp_path, monkeyp
     assert stacked.predict_to(tmp_path / "out.parquet", tmp_path / "new.parquet") == 1000
     written = (tmp_path / "out.parquet").read_bytes()
     pd.testing.assert_frame_equal(
-        pd.read_parquet(tmp_path / "out.parquet")[500:510].reset_index(drop=True),
-        stacked.predict(table[500:510]),
+        pd.read_parquet(tmp_path / "out.parquet")[500:510].reset_index(drop=True), stacked.predict(table[500:510])
     )
     table.assign(a=[*map(str, table["a"][:-1]), "oops"]).to_parquet(tmp_path / "new.parquet")
     with pytest.raises(UserError, match="'oops'"):

@@ -69,11 +69,7 @@ def test_faulty_files_are_refused(oof, test, message, workspace):
 
 def test_folds_are_checked_and_marked(new_workspace):
     ours = OOF.assign(fold=(new_workspace().folds()["fold"] + 1) % 5)
-    for oof, marks in (
-        (ours, []),
-        (OOF, ["unknown folds"]),
-        (OOF.assign(fold=OOF.index % 5), ["other folds"]),
-    ):
+    for oof, marks in ((ours, []), (OOF, ["unknown folds"]), (OOF.assign(fold=OOF.index % 5), ["other folds"])):
         workspace = new_workspace()
         workspace.vet(oof, allow_other_folds=True)
         workspace.vet(TREES)
@@ -93,9 +89,7 @@ def test_flipped_leaky_copied_and_empty_files(stacked):
     ):
         attempt = stacked.vet(values, name=reason)
         assert not attempt.accepted and reason in attempt.reason
-    assert not {"flipped", "suspected leak", "far above"} & {
-        member.name for member in stacked.curate().members
-    }
+    assert not {"flipped", "suspected leak", "far above"} & {member.name for member in stacked.curate().members}
     assert stacked.vet(leak, trust=True).accepted
 
 
@@ -123,13 +117,11 @@ def test_a_folder_on_ids_and_labels_alone_gives_a_submission(new_workspace, tmp_
 
 
 def test_several_models_in_one_file(workspace):
-    oof, test = (
-        OOF.assign(other=noisy_truth(TABLE["y"], seed=5)),
-        TEST.assign(other=noisy_truth(NEW["y"], seed=6)),
-    )
-    assert [
-        attempt.candidate for attempt in workspace.vet(oof, test_predictions=test[["other", "p", "id"]][::-1])
-    ] == ["p", "other"]
+    oof, test = (OOF.assign(other=noisy_truth(TABLE["y"], seed=5)), TEST.assign(other=noisy_truth(NEW["y"], seed=6)))
+    assert [attempt.candidate for attempt in workspace.vet(oof, test_predictions=test[["other", "p", "id"]][::-1])] == [
+        "p",
+        "other",
+    ]
     assert workspace.predict(candidate="other")["y"].to_numpy() == pytest.approx(test["other"], abs=1e-6)
 
 
@@ -139,9 +131,7 @@ def test_a_member_that_cannot_predict_is_named(workspace, tmp_path):
     with pytest.raises(UserError, match="theirs came without test predictions.*harness remove theirs"):
         workspace.predict()
     workspace.remove("theirs")
-    assert (
-        workspace.vet(OOF, name="theirs", test_predictions=TEST).accepted and len(workspace.predict()) == 300
-    )
+    assert workspace.vet(OOF, name="theirs", test_predictions=TEST).accepted and len(workspace.predict()) == 300
     for command in (
         lambda: workspace.predict(TABLE),
         lambda: workspace.export(tmp_path / "model"),
@@ -166,7 +156,4 @@ def test_class_columns_are_matched_by_name(new_workspace):
 
 def test_rows_too_early_for_a_prediction_may_be_absent(new_workspace):
     workspace = new_workspace(TABLE.assign(t=TABLE.index), time="t")
-    assert (
-        workspace.vet(OOF[200:]).score
-        == workspace.vet(np.where(TABLE.index < 200, np.nan, P), dry_run=True).score
-    )
+    assert workspace.vet(OOF[200:]).score == workspace.vet(np.where(TABLE.index < 200, np.nan, P), dry_run=True).score

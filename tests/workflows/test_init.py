@@ -8,9 +8,7 @@ from tests.support import LINEAR, TREES, configure, make_table
 TABLE = make_table()
 
 
-@pytest.mark.parametrize(
-    "labels", [("no", "yes"), (False, True), (1, 2), (-1, 1), (0.0, 1.0), ("No ", "YES")]
-)
+@pytest.mark.parametrize("labels", [("no", "yes"), (False, True), (1, 2), (-1, 1), (0.0, 1.0), ("No ", "YES")])
 def test_any_spelling_of_labels_scores_the_same(labels, new_workspace, stacked, tmp_path):
     y = TABLE["y"].map(dict(enumerate(labels)))
     y = y.mask(TABLE.index % 2 == 0, y.str.lower().str.strip()) if labels[0] == "No " else y
@@ -63,34 +61,24 @@ def test_leaks_and_columns_with_a_job_are_never_features(new_workspace):
     }
     understood = new_workspace(TABLE.assign(**extra), weight="w", group="g").understood
     assert list(understood.config.columns) == ["a", "b", "c", "city", "flat"]
-    assert all(
-        text in str(understood) for text in ("'copy' is left out", "'row' is left out", "'flat' is constant")
-    )
+    assert all(text in str(understood) for text in ("'copy' is left out", "'row' is left out", "'flat' is constant"))
 
 
 def test_awkward_names_ids_and_levels_work_with_every_booster(new_workspace, tmp_path):
     ids = ["00123", "123", "9007199254740993", "NA", "=1+1", "o'brien", *TABLE["id"][6:]]
     names = {"a": 'größe [m²], "net"', "b": "<script>", "c": "$(x) ../y"}
-    table = TABLE.assign(id=ids, city=TABLE["city"].replace({"Oslo": "NA", "Bern": "None"})).rename(
-        columns=names
-    )
+    table = TABLE.assign(id=ids, city=TABLE["city"].replace({"Oslo": "NA", "Bern": "None"})).rename(columns=names)
     table.to_csv(tmp_path / "t.csv", index=False)
     workspace = new_workspace(tmp_path / "t.csv", id="id", test=tmp_path / "t.csv")
-    boosters = [
-        Candidate(model(n_estimators=20)) for model in (models.LightGBM, models.XGBoost, models.CatBoost)
-    ]
+    boosters = [Candidate(model(n_estimators=20)) for model in (models.LightGBM, models.XGBoost, models.CatBoost)]
     assert min(attempt.score for attempt in workspace.vet(boosters, name="../it's $(x)")) > 0.4
     assert workspace.predict()["id"].tolist() == workspace.predict(oof=True)["id"].tolist() == ids
-    assert (
-        workspace.predict()["y"].tolist() == workspace.predict(pd.read_csv(tmp_path / "t.csv"))["y"].tolist()
-    )
+    assert workspace.predict()["y"].tolist() == workspace.predict(pd.read_csv(tmp_path / "t.csv"))["y"].tolist()
     assert workspace.write("../it's $(x)").parent == workspace.root / "candidates"
 
 
 def test_dates_are_used_as_dates(new_workspace):
-    day = pd.Timestamp("2020-01-01") + pd.to_timedelta(
-        np.random.default_rng(0).integers(1500, size=1200), "D"
-    )
+    day = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.random.default_rng(0).integers(1500, size=1200), "D")
     workspace = new_workspace(pd.DataFrame({"day": day.strftime("%d/%m/%Y"), "y": day.day_of_week >= 5}))
     assert workspace.vet(TREES).score > 0.99
     saturday, tuesday = workspace.predict(pd.DataFrame({"day": ["06/01/2024", "02/01/2024"]}))["y"]
@@ -122,9 +110,7 @@ def test_a_changed_training_file(new_workspace, tmp_path):
     TABLE.assign(bc=TABLE["b"] * TABLE["c"]).to_csv(path, index=False)
     second = workspace.vet(LINEAR)
     assert (
-        second.accepted
-        and second.candidate == "linear-2"
-        and second.stack_before == pytest.approx(first.stack_after)
+        second.accepted and second.candidate == "linear-2" and second.stack_before == pytest.approx(first.stack_after)
     )
     TABLE.assign(a=-TABLE["a"]).to_csv(path, index=False)
     with pytest.warns(UserWarning, match="trained on 'a'"):

@@ -7,7 +7,6 @@ import optuna
 import pandas as pd
 import pytest
 from optuna.distributions import FloatDistribution, IntDistribution
-
 from scipy.special import logit
 
 from harness import Candidate, UserError, encoders, models, resamplers
@@ -51,9 +50,7 @@ def names(status):
 def test_curate_drops_the_redundant_and_takes_back_the_rejected(new_workspace):
     table = make_table(6000)
     parts = [logit(noisy_truth(table["y"], 0.7, seed)) for seed in range(3)]
-    files = pd.DataFrame(
-        {"first": parts[0], "second": parts[1], "both": (parts[0] + parts[1]) / 2, "third": parts[2]}
-    )
+    files = pd.DataFrame({"first": parts[0], "second": parts[1], "both": (parts[0] + parts[1]) / 2, "third": parts[2]})
     workspace = new_workspace(table)
     workspace.vet(files[["first", "second"]])
     workspace.vet(files[["both", "third"]], dry_run=True)
@@ -62,9 +59,7 @@ def test_curate_drops_the_redundant_and_takes_back_the_rejected(new_workspace):
     assert status.assessment.interval[0] < status.score < status.assessment.interval[1]
     assert workspace.curate(max_members=2).version == 3
     without = workspace.remove("third")
-    assert status.assessment.contributions["third"][0] == pytest.approx(
-        status.score - without.score, abs=1e-3
-    )
+    assert status.assessment.contributions["third"][0] == pytest.approx(status.score - without.score, abs=1e-3)
     assert "third" not in names(workspace.curate())
     assert (
         workspace.revert(2).score
@@ -93,16 +88,10 @@ def test_tune_resumes_prunes_nests_and_writes_its_winner(workspace):
     assert first.winner.accepted and first.winner.gain == pytest.approx(
         first.study.trials[np.argmax([t.value for t in first.study.trials[:4]])].value
     )
-    assert (
-        first.winner.tries == 4
-        and first.winner.fit_seconds == 0
-        and "models.LightGBM(" in first.file.read_text()
-    )
+    assert first.winner.tries == 4 and first.winner.fit_seconds == 0 and "models.LightGBM(" in first.file.read_text()
     assert workspace.vet(first.file).repeated
     sessions = {one.info.run_id for one in runs_of(workspace, "session")}
-    assert [one.data.tags["mlflow.parentRunId"] in sessions for one in runs_of(workspace, "trial")] == [
-        True
-    ] * 14
+    assert [one.data.tags["mlflow.parentRunId"] in sessions for one in runs_of(workspace, "trial")] == [True] * 14
     own = workspace.tune(TUNABLE, trials=2, objective="own")
     assert own.study.best_value == pytest.approx(own.winner.score)
     port = free_port()
@@ -117,9 +106,7 @@ def product(t): return t.assign(bc=t.b * t.c)
 candidate = Candidate(models.Logistic(), space={"model__C": FloatDistribution(0.01, 1), "features": [product]})"""
     write_candidate(workspace, "mine", source)
     processes = [start(workspace.root, "tune", "mine", "--trials", 8, "--json") for _ in range(2)]
-    assert [process.wait(300) for process in processes] == [0, 0], [
-        process.stderr.read() for process in processes
-    ]
+    assert [process.wait(300) for process in processes] == [0, 0], [process.stderr.read() for process in processes]
     assert 8 <= len(runs_of(workspace, "trial")) <= 9 and names(workspace.status()) == ["mine_tuned"]
     assert workspace.status().score > 0.58  # without the product it is 0.5
 
@@ -135,11 +122,7 @@ def test_every_starter_has_a_docstring_and_a_space_and_writes_back_as_itself(wor
     with Session(workspace.root) as session:
         for named in candidates.load_all(workspace.root):
             assert named.source.startswith('"""') and named.source.splitlines()[0].endswith('."""')
-            if isinstance(named.recipe, Candidate) and named.name not in (
-                "linear_base",
-                "ffm",
-                "ffm_sandwich",
-            ):
+            if isinstance(named.recipe, Candidate) and named.name not in ("linear_base", "ffm", "ffm_sandwich"):
                 assert named.recipe.space
                 (workspace.root / "copy.py").write_text(to_source(named.recipe, 'A "copy".'))
                 copy = candidates.load(workspace.root, workspace.root / "copy.py").recipe

@@ -63,22 +63,14 @@ def test_the_holdout_is_unseen_and_every_look_is_recorded(new_workspace):
     assert len(workspace.predict(oof=True)) == 900 and not runs_of(workspace, "look")
     assert workspace.evaluate().score == pytest.approx(workspace.evaluate(TABLE[sealed]).score)
     assert (
-        workspace.evaluate().holdout_looks
-        == workspace.status().holdout_looks
-        == len(runs_of(workspace, "look"))
-        == 2
+        workspace.evaluate().holdout_looks == workspace.status().holdout_looks == len(runs_of(workspace, "look")) == 2
     )
 
 
-@pytest.mark.parametrize(
-    "options", [{"fold_column": "f"}, {"environment": "f", "leave_environment_out": True}]
-)
+@pytest.mark.parametrize("options", [{"fold_column": "f"}, {"environment": "f", "leave_environment_out": True}])
 def test_folds_can_come_from_a_column(options, new_workspace):
     workspace = new_workspace(TABLE.assign(f=TABLE.index % 3 * 5 + 5), **options)
-    assert (
-        workspace.folds()["fold"].tolist() == list(TABLE.index % 3)
-        and len(workspace.vet(LINEAR).fold_scores) == 3
-    )
+    assert workspace.folds()["fold"].tolist() == list(TABLE.index % 3) and len(workspace.vet(LINEAR).fold_scores) == 3
 
 
 @pytest.mark.parametrize(
@@ -96,9 +88,7 @@ def test_folds_can_come_from_a_column(options, new_workspace):
 )
 def test_weights_reach_the_model_and_the_metric(model, new_workspace):
     light = TABLE.index % 3 > 0  # the majority, whose labels are upside down
-    table = TABLE.assign(
-        y=TABLE["y"].mask(light, 1 - TABLE["y"]), w=np.where(light, 0.02 * (TABLE.index % 2), 5)
-    )
+    table = TABLE.assign(y=TABLE["y"].mask(light, 1 - TABLE["y"]), w=np.where(light, 0.02 * (TABLE.index % 2), 5))
     workspace = new_workspace(table, weight="w", folds=2)
     attempt = workspace.vet(Candidate(model, [encoders.Target()]))
     oof = workspace.predict(oof=True, candidate=attempt.candidate)["y"]
@@ -121,10 +111,7 @@ def test_twice_the_exposure_is_twice_the_claims_after_export_too(new_workspace, 
     assert workspace.vet(RIDGE, TREES)[0].metric == "poisson"
     pair = table.iloc[[0, 0]].assign(years=[1, 2], a=0.0)
     workspace.export(tmp_path / "model")
-    for one, two in (
-        workspace.predict(pair)["y"],
-        mlflow.pyfunc.load_model(tmp_path / "model").predict(pair)["y"],
-    ):
+    for one, two in (workspace.predict(pair)["y"], mlflow.pyfunc.load_model(tmp_path / "model").predict(pair)["y"]):
         assert two == pytest.approx(2 * one) and one == pytest.approx(np.exp(-1), rel=0.25)
 
 
@@ -138,10 +125,7 @@ def test_twice_the_exposure_is_twice_the_claims_after_export_too(new_workspace, 
     ],
 )
 def test_amounts_through_every_command(metric, reference, new_workspace):
-    workspace, new = (
-        new_workspace(make_table(task="regression"), metric=metric),
-        make_table(2000, 1, "regression"),
-    )
+    workspace, new = (new_workspace(make_table(task="regression"), metric=metric), make_table(2000, 1, "regression"))
     first, second = workspace.vet(RIDGE, Candidate(models.LightGBM()))
     assert first.accepted and second.accepted and 0 < second.error_correlation < 1
     assert workspace.curate().assessment.adjusted == pytest.approx(workspace.status().score, rel=0.05)
@@ -157,15 +141,9 @@ def test_classes_line_up_when_one_is_missing_from_a_fold(new_workspace):
     weighted = Candidate(models.XGBoost(), [encoders.Target()], resamplers.ClassWeights(ratio=0.1))
     assert all(attempt.verdict for attempt in workspace.vet(LINEAR, TREES, weighted))
     predicted = workspace.predict(new).set_index("id")
-    assert list(predicted) == ["alone", "high", "low", "mid"] and predicted.sum(
-        axis=1
-    ).to_numpy() == pytest.approx(1)
-    assert (
-        predicted["alone"].mean() < 0.01 and (predicted.idxmax(axis=1).to_numpy() == new["y"]).mean() > 0.55
-    )
-    assert workspace.evaluate(new).score == pytest.approx(
-        metrics.log_loss(new["y"], predicted, labels=list(predicted))
-    )
+    assert list(predicted) == ["alone", "high", "low", "mid"] and predicted.sum(axis=1).to_numpy() == pytest.approx(1)
+    assert predicted["alone"].mean() < 0.01 and (predicted.idxmax(axis=1).to_numpy() == new["y"]).mean() > 0.55
+    assert workspace.evaluate(new).score == pytest.approx(metrics.log_loss(new["y"], predicted, labels=list(predicted)))
 
 
 def test_all_passes_over_what_does_not_apply(new_workspace):

@@ -48,12 +48,8 @@ def test_figures_follow_from_the_exported_predictions(stacked):
 
     assert list(trees) == ["id", "y", "fold"]
     assert verdict.score == pytest.approx(cv_gini(trees))
-    assert verdict.spearman["linear"] == pytest.approx(
-        stats.spearmanr(linear["y"], trees["y"]).statistic, abs=1e-5
-    )
-    assert verdict.spearman_stack == pytest.approx(
-        stats.spearmanr(first["y"], trees["y"]).statistic, abs=1e-5
-    )
+    assert verdict.spearman["linear"] == pytest.approx(stats.spearmanr(linear["y"], trees["y"]).statistic, abs=1e-5)
+    assert verdict.spearman_stack == pytest.approx(stats.spearmanr(first["y"], trees["y"]).statistic, abs=1e-5)
     assert stacked.status().score == pytest.approx(cv_gini(stacked.predict(oof=True)), abs=1e-5)
 
 
@@ -62,18 +58,14 @@ def test_a_pipeline_gets_raw_columns_and_new_rows_get_the_mean_of_its_folds(work
         make_column_transformer((OneHotEncoder(), ["city"]), ("passthrough", ["a"])), LogisticRegression()
     )
     workspace.vet(pipeline, name="mine")
-    expected = cross_val_predict(
-        pipeline, TABLE, TABLE["y"], cv=workspace.splitter(), method="predict_proba"
-    )[:, 1]
+    expected = cross_val_predict(pipeline, TABLE, TABLE["y"], cv=workspace.splitter(), method="predict_proba")[:, 1]
     assert workspace.predict(oof=True, candidate="mine")["y"].to_numpy() == pytest.approx(expected, abs=1e-6)
     new = make_table(300, seed=1)
     folds = [
         pipeline.fit(TABLE.loc[rows], TABLE["y"][rows]).predict_proba(new)[:, 1]
         for rows, _ in workspace.splitter().split()
     ]
-    assert workspace.predict(candidate="mine")["y"].to_numpy() == pytest.approx(
-        np.mean(folds, axis=0), abs=1e-6
-    )
+    assert workspace.predict(candidate="mine")["y"].to_numpy() == pytest.approx(np.mean(folds, axis=0), abs=1e-6)
 
 
 def test_plain_estimators_are_given_numbers(workspace):
@@ -83,12 +75,9 @@ def test_plain_estimators_are_given_numbers(workspace):
 def test_the_stack_is_its_members_logits_weighted(stacked, tmp_path):
     stack, new = stacked.status().stack, make_table(300, seed=1)
     logits = [
-        member.weight * stats.logistic.ppf(stacked.predict(candidate=member.name)["y"])
-        for member in stack.members
+        member.weight * stats.logistic.ppf(stacked.predict(candidate=member.name)["y"]) for member in stack.members
     ]
-    assert stacked.predict()["y"].to_numpy() == pytest.approx(
-        stats.logistic.cdf(sum(logits) + stack.intercept[0])
-    )
+    assert stacked.predict()["y"].to_numpy() == pytest.approx(stats.logistic.cdf(sum(logits) + stack.intercept[0]))
     new.to_csv(tmp_path / "new.csv", index=False)
     pd.testing.assert_frame_equal(stacked.predict(), stacked.predict(tmp_path / "new.csv"))
     assert stacked.evaluate(new).score == pytest.approx(gini(new["y"], stacked.predict()["y"]))
@@ -102,9 +91,7 @@ def test_a_code_predicts_the_same_however_it_is_read(new_workspace):
     table = TABLE.assign(city=pd.factorize(TABLE["city"])[0])
     workspace = new_workspace(table, categorical=["city"])
     workspace.vet(LINEAR)
-    found = [
-        workspace.predict(table[:20].astype({"city": dtype}))["y"].tolist() for dtype in (int, float, "str")
-    ]
+    found = [workspace.predict(table[:20].astype({"city": dtype}))["y"].tolist() for dtype in (int, float, "str")]
     assert found[0] == found[1] == found[2] != workspace.predict(table[:20].assign(city=99))["y"].tolist()
 
 
@@ -116,9 +103,7 @@ def test_a_run_holds_the_whole_attempt(stacked):
     assert {"score", "gain", "gain_se", "spearman.linear", "seconds"} <= set(member.data.metrics)
     client = mlflow_client(stacked)
     assert len(client.get_metric_history(member.info.run_id, "fold_score")) == 5
-    kept, light = (
-        {file.path for file in client.list_artifacts(one.info.run_id)} for one in (member, rejected)
-    )
+    kept, light = ({file.path for file in client.list_artifacts(one.info.run_id)} for one in (member, rejected))
     assert {"candidate.py", "oof.npy", "verdict.svg"} <= light and kept - light == {"models.pkl"}
     assert [one.info.run_name for one in runs_of(stacked, "stack")] == ["stack v1", "stack v2"]
 
@@ -172,8 +157,7 @@ metric = Metric(brier, greater_is_better=False)
 
 
 @pytest.mark.parametrize(
-    "function",
-    [lambda t: t.assign(x=pd.qcut(t["a"], 4, labels=False)), lambda t: t.fillna({"c": t["c"].mean()})],
+    "function", [lambda t: t.assign(x=pd.qcut(t["a"], 4, labels=False)), lambda t: t.fillna({"c": t["c"].mean()})]
 )
 def test_a_feature_that_depends_on_other_rows_is_refused(function, workspace):
     with pytest.raises(UserError, match="depends on the other rows.*fitted transformer"):
@@ -185,9 +169,7 @@ def test_a_feature_that_depends_on_other_rows_is_refused(function, workspace):
     [("raise", "ZeroDivisionError"), ("crash", "SIGKILL"), ("hang", "time limit"), ("memory", "MemoryError")],
 )
 def test_a_misbehaving_candidate_fails_alone(how, cause, workspace):
-    failed, other = Workspace(workspace.root, time_limit=6 if how == "hang" else None).vet(
-        Misbehaving(how), LINEAR
-    )
+    failed, other = Workspace(workspace.root, time_limit=6 if how == "hang" else None).vet(Misbehaving(how), LINEAR)
     assert failed.outcome == "failed" and cause in failed.reason and other.accepted
     assert [one.info.status for one in runs_of(workspace, "candidate")] == ["FAILED", "FINISHED"]
     assert [member.name for member in workspace.status().members] == ["linear"]
@@ -224,9 +206,7 @@ def test_base_candidates_find_nothing_in_twenty_shuffles(new_workspace, tmp_path
     rng, found = np.random.default_rng(0), {}
     for shuffle in range(20):
         table = make_table(400).assign(y=rng.permutation(TABLE["y"][:400].to_numpy()))
-        with Session(
-            Workspace.init(table, "y", id="id", folds=3, path=tmp_path / str(shuffle)).root
-        ) as session:
+        with Session(Workspace.init(table, "y", id="id", folds=3, path=tmp_path / str(shuffle)).root) as session:
             for named in load_all(session.root)[:5]:
                 if named.name != "linear_base":
                     oof = session.cross_validation(named.recipe).predictions().oof
@@ -265,17 +245,15 @@ def environments(rows, seed, slopes):
     """`shortcut` helps in each environment by another slope, so a model's reliance on it doesn't carry over."""
     table, rng = make_table(rows, seed), np.random.default_rng([seed, 2])
     region = np.arange(rows) % len(slopes)
-    return table.assign(
-        region=region, shortcut=np.take(slopes, region) * (table["y"] - 0.5) + rng.normal(size=rows)
-    )
+    return table.assign(region=region, shortcut=np.take(slopes, region) * (table["y"] - 0.5) + rng.normal(size=rows))
 
 
 @pytest.mark.parametrize("how", [{"columns": ["shortcut"]}, {"subtract": "shortcut"}])
-@pytest.mark.parametrize(("slopes", "helps"), [([3, 0, 0], True), ([1, 1, 1], False)])
+@pytest.mark.parametrize(("slopes", "helps"), [([4, 0, 0, 0, 0], True), ([1] * 5, False)])
 def test_neutralization_is_chosen_on_unseen_environments(how, slopes, helps, new_workspace):
     workspace = new_workspace(environments(4500, 0, slopes), environment="region")
     base = workspace.vet(Candidate(models.Logistic(C=1.0)), name="base")
-    assert set(base.environments) == {"0", "1", "2"} and base.worst_environment == min(
+    assert set(base.environments) == set("01234") and base.worst_environment == min(
         base.environments, key=base.environments.get
     )
     workspace.vet(Candidate(models.Logistic(C=1.0), keep=["shortcut"]), name="shortcut", dry_run=True)

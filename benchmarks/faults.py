@@ -10,8 +10,8 @@ from benchmarks.tables import porto_like
 from harness import Workspace
 
 COMMANDS = {
-    "vet": ["vet", "logistic_base", "lightgbm_base", "logistic_splines", "lightgbm_target"],
-    "tune": ["tune", "logistic_splines", "--trials", "6"],
+    "vet": ["vet", "logistic_base", "lightgbm_base", "logistic_splines"],
+    "tune": ["tune", "logistic_splines", "--trials", "4"],
     "curate": ["curate"],
 }
 
@@ -28,7 +28,7 @@ def _outcome(folder):
 
 def prepare(folder, command):
     """A workspace to copy, what an undisturbed run ends in, and how long that takes."""
-    table = porto_like(3000, rate=0.3, strength=3).iloc[:, :14]
+    table = porto_like(1500, rate=0.3, strength=3).iloc[:, :14]
     template = Workspace.init(table, "target", id="id", folds=3, path=folder / "template")
     if command != "vet":  # `vet` starts from nothing, so it can be killed while it makes the database
         template.vet(COMMANDS["vet"][2:] if command == "curate" else ["lightgbm_base"])

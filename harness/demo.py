@@ -31,7 +31,7 @@ def flights(rows: int = ROWS, seed: int = 0) -> pd.DataFrame:
     return (
         table[BEFORE_DEPARTURE]
         .assign(flight=table["carrier"] + table["flight"].astype("str"), weekday=date.dt.day_name())
-        .assign(day_of_year=date.dt.dayofyear, late=(table["arr_delay"] > 15).astype(int))
+        .assign(day_of_year=date.dt.day_of_year, late=(table["arr_delay"] > 15).astype(int))
         .reset_index(drop=True)
         .reset_index(names="id")
     )

@@ -27,7 +27,7 @@ class CandidateFailed(HarnessError):
 
 def examples(values: Iterable[Any], most: int = 3) -> str:
     """The first few values, quoted."""
-    shown = []
+    shown: list[str] = []
     for value in values:
         if len(shown) == most:
             return ", ".join(shown) + ", …"

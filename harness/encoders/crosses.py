@@ -36,10 +36,6 @@ class Crosses(Encoder):
     def encoders(self) -> Sequence[Encoder]:
         return [self.then] if isinstance(self.then, Encoder) else self.then
 
-    @property
-    def label(self) -> str:
-        return f"Crosses({'+'.join(encoder.label for encoder in self.encoders)})"
-
     def _codes(self, fitted: Any, column: pd.Series) -> tuple[np.ndarray, int]:
         if isinstance(fitted, np.ndarray):
             return binned(number_values(column, self), fitted), len(fitted) + 2

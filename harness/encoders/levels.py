@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from harness.parts.part import State
 
+WORDS = r"^\pL[\pL .,_/&'-]+$"
 _MISSING = pa.array(["\x00"], pa.large_string())  # sorts first, and is in no real level
 
 
@@ -15,11 +16,21 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray | pa.Array]:
     if isinstance(column.dtype, pd.CategoricalDtype):
         texts = pa.array(column.array.categories.array, pa.large_string())
         texts = pa.concat_arrays([_MISSING, *getattr(texts, "chunks", [texts])])
-        return column.array.codes.astype(np.intp) + 1, texts
+        return _words_folded(column.array.codes.astype(np.intp) + 1, texts)
     values = column.to_numpy()
     if values.dtype.kind == "f":
         values = np.nan_to_num(values.astype(np.float64), nan=-np.inf) + 0.0
     return pd.factorize(values, sort=True)
+
+
+def _words_folded(places: np.ndarray, texts: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Oslo and OSLO are one level. Codes such as aB3, in which case may matter, are left alone."""
+    lower = pc.utf8_lower(texts)
+    if lower.equals(texts):
+        return places, texts
+    folded = pc.if_else(pc.match_substring_regex(texts, WORDS), lower, texts)
+    values = pc.unique(folded).sort()
+    return pc.index_in(folded, value_set=values).to_numpy()[places], values
 
 
 def fit_levels(column: pd.Series, min_count: int = 1, most: int | None = None, by_frequency: bool = True) -> State:

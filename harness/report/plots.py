@@ -39,7 +39,7 @@ class Plot(Figure):
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= 32 else name[:15] + "…" + name[-16:]
+    return name if len(name) <= 32 else name[:22] + "…" + name[-9:]
 
 
 def _name_rows(axes: Any, names: list[str]) -> None:
@@ -54,7 +54,7 @@ class Plots:
     def _groups(self, attempts: list[Attempt]) -> list[tuple[list[int], dict[str, Any]]]:
         """Places and marker styles. Shape differs as well as colour."""
         styles = {
-            "rejected": {"color": GREY, "marker": "x"},
+            "rejected": {"color": "#555", "marker": "x", "zorder": 3},
             "accepted": {"color": BLUE, "marker": "o"},
             "accepted, since dropped": {"color": BLUE, "marker": "o", "markerfacecolor": "white"},
             "rejected, then curated in": {"color": ORANGE, "marker": "D"},
@@ -152,6 +152,10 @@ class Plots:
         label = f"gain in {self.metric}"
         if np.abs(gain).max() > 30 * (typical := float(np.median(reach + np.abs(gain)))) > 0:
             (axes.set_xscale if named else axes.set_yscale)("symlog", linthresh=10 ** np.ceil(np.log10(typical)))
+            (axes.xaxis if named else axes.yaxis).set_major_formatter("{x:g}")
+            (axes.set_xlim if named else axes.set_ylim)(
+                1.3 * min((gain - reach).min(), -typical), 1.5 * (gain + reach).max()
+            )
             label += " (logarithmic away from zero)"
         if named:
             _name_rows(axes, [one.candidate for one in judged])

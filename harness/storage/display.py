@@ -24,9 +24,14 @@ def _text(text: str) -> str:
     return re.sub(r"[&<>`*\[\]\\|~$]|://|(?<!\w)_", lambda found: "".join(f"&#{ord(sign)};" for sign in found[0]), text)
 
 
-def experiment_tags(identity: dict[str, Any]) -> dict[str, str]:
-    target = identity["settings"]["target"]
-    widths = dict.fromkeys(_COLUMNS, 115) | {"attributes.`Run Name`": 240, "attributes.`Created`": 150}
+def experiment_note(identity: dict[str, Any], link: str) -> str:
+    """A bare `mlflow ui` opens an experiment on its GenAI page, where this link is what shows."""
+    about = f"Candidates for a stack that predicts {identity['settings']['target']}, by {identity['metric']}."
+    return f"{_text(about)} **[Open the table of verdicts]({link})**"
+
+
+def experiment_tags() -> dict[str, str]:
+    widths = dict.fromkeys(_COLUMNS, 100) | {"attributes.`Run Name`": 190, "attributes.`Created`": 150}
     state = json.dumps(
         {"selectedColumns": _COLUMNS, "columnOrder": list(widths)[-2:] + _COLUMNS, "columnWidths": widths}
     )
@@ -35,7 +40,6 @@ def experiment_tags(identity: dict[str, Any]) -> dict[str, str]:
             {"name": "Verdicts", "createdAt": int(time.time() * 1000), "state": state}
         ),
         "mlflow.experimentKind": "custom_model_development",
-        NOTE: _text(f"Candidates vetted for a stack that predicts {target}, scored by {identity['metric']}."),
     }
 
 

@@ -62,7 +62,7 @@ class Ledger:
 
     def link(self, run_id: str | None = None, page: str | None = None) -> str:
         """Without the workflow type the UI opens its GenAI view."""
-        runs = f"{page or self.store.page}/#/experiments/{self.store.experiment_id}/runs"
+        runs = f"{self.store.page if page is None else page}/#/experiments/{self.store.experiment_id}/runs"
         if run_id:
             return f"{runs}/{run_id}?workflowType=machine_learning"
         return f"{runs}?workflowType=machine_learning&viewStateShareKey={display.VIEW}"
@@ -96,7 +96,7 @@ class Ledger:
         """Names are unique, so one teammate makes the experiment; the others wait for its workspace run."""
         from mlflow.exceptions import MlflowException
 
-        tags = {f"{OURS}format": str(FORMAT)} | display.experiment_tags(identity)
+        tags = {f"{OURS}format": str(FORMAT)} | display.experiment_tags()
         try:
             client.create_experiment(self.store.experiment, self.store.artifact_location(), tags)
         except MlflowException:
@@ -107,6 +107,9 @@ class Ledger:
                     return
                 time.sleep(0.25)
         self.store.experiment_id = client.get_experiment_by_name(self.store.experiment).experiment_id
+        client.set_experiment_tag(
+            self.store.experiment_id, display.NOTE, display.experiment_note(identity, self.link(page=""))
+        )
         run_id = self.start("stack history", "workspace", identity | {"format": FORMAT})
         self.store.put(run_id, "rows.parquet", rows.read_bytes())
         self.finish(run_id, identity["settings"], tags={f"{OURS}ready": "yes"} | display.workspace_tags())
@@ -130,15 +133,12 @@ class Ledger:
         kind: str,
         record: dict[str, Any] | None = None,
         parent: str | None = None,
-        since: float | None = None,
     ) -> str:
         ours = {"kind": kind, "owner": this_process()} | (record_tags(record) if record else {})
         tags = {OURS + key: value for key, value in ours.items()} | {"kind": kind}
         tags |= {"mlflow.parentRunId": parent} if parent else {}
         with self.store.client() as client:
-            run_id = client.create_run(
-                self.store.experiment_id, since and int(since * 1000), tags, name[:240]
-            ).info.run_id
+            run_id = client.create_run(self.store.experiment_id, None, tags, name[:240]).info.run_id
         self._unfinished.add(run_id)
         return str(run_id)
 

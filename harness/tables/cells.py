@@ -48,6 +48,7 @@ def distinct_text(column: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarr
     """Each row's place among the column's distinct, trimmed texts; -1 where it is missing."""
     codes, values = pd.factorize(column)
     text = pd.Series(values).astype("str").str.strip()
+    text = text if text.str.isascii().all() else text.str.normalize("NFC")  # macOS writes é as two characters
     return _merge(codes, text.mask(text.isin(missing)))
 
 

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import statistics
+import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
@@ -114,7 +115,7 @@ def _csv(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
     if len(sample) == _SAMPLE_BYTES:
         sample = sample[: sample.rfind(b"\n") // 2 * 2]  # never end inside a character
     text = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None:
+    if text is None or "\0" in str(text):
         raise ValueError("it isn't text in UTF-8, UTF-16 or Windows-1252")
     lines = list(islice(io.StringIO(str(text), newline=""), _SAMPLE_ROWS))
     dialect = clevercsv.Sniffer().sniff("".join(lines)[-100_000:], delimiters=[",", ";", "\t", "|"])
@@ -195,7 +196,7 @@ def find_column(name: str, frame: pd.DataFrame) -> str | None:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 def column_of(frame: pd.DataFrame, name: str, role: str = "column") -> pd.Series:

@@ -21,7 +21,7 @@ from harness.tables.reading import column_of, find_column
 from harness.training.features import apply_function
 from harness.training.fitted import load_fit
 
-THREADED_ROWS = 2000
+THREADED_ROWS = 10_000  # fewer aren't worth a thread of their own
 
 
 def leaves(model: State) -> Iterator[State]:
@@ -48,16 +48,13 @@ def linear_basis(projection: State, frame: pd.DataFrame) -> Any:
 
 
 class _Trained:
-    def __init__(self, model: State, task: Task, threads: int) -> None:
+    def __init__(self, model: State, task: Task) -> None:
         self.candidate = usercode.loads(model["candidate"])
         self.kinds = model["kinds"]
         self.groups = [
             (
                 usercode.loads(group["encoding"]),
-                [
-                    load_fit(self.candidate.model, usercode.loads(fit["model"]), fit, task, threads)
-                    for fit in group["fits"]
-                ],
+                [load_fit(self.candidate.model, usercode.loads(fit["model"]), fit, task, 1) for fit in group["fits"]],
                 group["share"],
             )
             for group in model["groups"]
@@ -80,8 +77,7 @@ class Predictor:
         self.spelling = Spelling(**bundle["spelling"])
         self.cores = cores or os.cpu_count() or 1
         trained = {leaf["run_id"]: leaf for leaf in leaves(self.model) if "groups" in leaf}
-        threads = max(self.cores // max(sum(len(leaf["groups"]) for leaf in trained.values()), 1), 1)
-        self._trained = {run_id: _Trained(leaf, self.task, threads) for run_id, leaf in trained.items()}
+        self._trained = {run_id: _Trained(leaf, self.task) for run_id, leaf in trained.items()}
 
     @property
     def columns(self) -> list[str]:
@@ -106,16 +102,20 @@ class Predictor:
             return pd.DataFrame({name: typed[kind][name] for name, kind in kinds.items()}, copy=False)
 
         inputs = {run_id: one.prepare(columns(one.kinds)) for run_id, one in self._trained.items()}
-        work = [(run_id, place) for run_id, one in self._trained.items() for place in range(len(one.groups))]
+        groups = [(run_id, place) for run_id, one in self._trained.items() for place in range(len(one.groups))]
+        # Rows are shared out too, so that five folds keep any number of cores busy.
+        step = max(-(-len(frame) // self.cores), THREADED_ROWS)
+        work = [(*group, slice(start, start + step)) for group in groups for start in range(0, len(frame), step)]
 
-        def predict(item: tuple[str, int]) -> np.ndarray:
-            return self._trained[item[0]].predict_group(item[1], inputs[item[0]])
+        def predict(item: tuple[str, int, slice]) -> np.ndarray:
+            return self._trained[item[0]].predict_group(item[1], inputs[item[0]][item[2]])
 
         tiny = None if exposure is None else np.maximum(exposure, 1e-300)
         rates = {run_id: per_exposure(values, tiny) for run_id, values in (given or {}).items()}
+        rates |= {run_id: np.zeros((len(frame), self.task.outputs)) for run_id in self._trained}
         with ThreadPoolExecutor(self.cores) as threads:
-            for (run_id, _), values in zip(work, (threads.map if len(frame) > THREADED_ROWS else map)(predict, work)):
-                rates[run_id] = rates[run_id] + values if run_id in rates else values
+            for (run_id, _, rows), values in zip(work, (threads.map if step < len(frame) else map)(predict, work)):
+                rates[run_id][rows] += values
 
         def combine(model: State) -> np.ndarray:
             if model["run_id"] not in rates:

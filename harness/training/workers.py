@@ -3,6 +3,7 @@
 import gc
 import heapq
 import itertools
+import multiprocessing.util
 import os
 import shutil
 import signal
@@ -90,6 +91,7 @@ class Pool:
         self._lock, self._serial = threading.Lock(), itertools.count()
         warnings.filterwarnings("ignore", "A worker stopped while some jobs")  # an idle one, as work arrived
         threading._register_atexit(self.close)  # type: ignore[attr-defined]  # before loky waits for its workers
+        multiprocessing.util.Finalize(self, self.close, exitpriority=100)  # the same, inside a Dask worker
 
     def warm(self, count: int) -> None:
         """Starts workers now, so that they import while the table loads."""

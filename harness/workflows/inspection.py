@@ -18,7 +18,7 @@ def suspicious(frame: pd.DataFrame, target: Target, time: str | None) -> tuple[d
     step = max(len(frame) // SAMPLE, 1)
     sample, labels = frame[::step], target.take(slice(None, None, step))
     for name in frame:
-        column, is_number = sample[name], frame[name].dtype.kind == "f"
+        column = sample[name]
         distinct = column.nunique(dropna=False)
         if distinct <= 1 and frame[name].nunique(dropna=False) <= 1:
             notes.append(f"{name!r} is {'empty' if column.isna().all() else 'constant'}.")
@@ -28,17 +28,10 @@ def suspicious(frame: pd.DataFrame, target: Target, time: str | None) -> tuple[d
             leaks[name] = "it looks like a row id (to keep it in the output, use --id)"
         elif distinct == len(column) > 20 and column.dtype == "category":
             notes.append(f"{name!r} has another text in every row: if it is an id, use --id.")
-        elif is_number and target.task.kind != "multiclass" and column.notna().all():
-            if abs(gini(Target(labels.task, labels.y), column.to_numpy()[:, None])[0]) > 0.999:
-                notes.append(
-                    f"{name!r} alone predicts the target almost perfectly. If it is known only afterwards, --drop it."
-                )
-        elif column.dtype == "category" and distinct < 1000:
-            levels = frame[name].cat.categories
-            if (twins := levels[levels.str.casefold().duplicated(keep=False)]).size:
-                notes.append(
-                    f"{name!r} has levels that differ only in case, such as {twins[0]!r}; they are kept apart."
-                )
+        elif _orders_perfectly(column, labels):
+            notes.append(
+                f"{name!r} alone predicts the target almost perfectly. If it is known only afterwards, --drop it."
+            )
     if target.task.kind == "multiclass":
         counts = np.bincount(target.y, minlength=target.task.outputs)
         notes += [
@@ -47,6 +40,12 @@ def suspicious(frame: pd.DataFrame, target: Target, time: str | None) -> tuple[d
             if count < 5
         ]
     return leaks, notes
+
+
+def _orders_perfectly(column: pd.Series, target: Target) -> bool:
+    if column.dtype.kind != "f" or target.task.kind == "multiclass" or column.isna().any():
+        return False
+    return abs(gini(Target(target.task, target.y), column.to_numpy()[:, None])[0]) > 0.999
 
 
 def _copies(column: pd.Series, target: Target) -> bool:

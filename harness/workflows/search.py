@@ -9,8 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from harness.core.errors import CandidateFailed, UserError
+from harness.core.metrics import BuiltIn
 from harness.core.predictions import Predictions
 from harness.core.records import Attempt, Status
+from harness.selection.scoring import RESAMPLES
 from harness.training.jobs import seed_of
 from harness.workflows import curate, portfolio, verdicts, vet
 from harness.workflows.candidates import Named
@@ -86,7 +88,7 @@ class Proposer:
 def _closing_seconds(session: Session, vetted: int) -> float:
     """What curating, assessing and storing the members will take."""
     cells = len(session.data.target) * session.data.target.task.outputs * vetted
-    return 0.6 + 0.012 * vetted + 1.2e-7 * cells * (1 if type(session.metric).__name__ == "BuiltIn" else 100)
+    return 0.6 + 0.012 * vetted + 1.2e-7 * cells * (1 if isinstance(session.metric, BuiltIn) else RESAMPLES)
 
 
 class _Search:

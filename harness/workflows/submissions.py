@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +26,6 @@ class Submission:
     files: dict[str, str] = field(default_factory=dict)
     training: CrossValidation | None = None
     trusted: bool = False
-    started: float = field(default_factory=time.time)
 
 
 def parameters(candidate: Candidate) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from harness.storage.config import read_config
 from harness.storage.ledger import Ledger
 from harness.storage.stores import DATABASE, NO_TELEMETRY
 
+_UNUSED_FEATURES = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY")
+
 
 def disk(root: Path, free: bool) -> dict[str, int]:
     """Bytes in use. Only the cache is ever freed: members, and the parts of blends, live in the record."""
@@ -47,4 +49,4 @@ def ui_command(ledger: Ledger, port: int) -> tuple[list[str], dict[str, str]]:
         "--workers",
         "1",
     ]
-    return command, os.environ | NO_TELEMETRY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    return command, os.environ | NO_TELEMETRY | dict.fromkeys(_UNUSED_FEATURES, "false")

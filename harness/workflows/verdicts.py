@@ -49,9 +49,14 @@ def begin(session: Session, submission: Submission) -> None:
             session.ledger.store.put(run_id, name, text.encode())
 
 
+def _training_seconds(session: Session, submission: Submission) -> float:
+    """Its own share of the clock: candidates train side by side, and waiting for another isn't its cost."""
+    return submission.training.core_seconds / session.executor.cores if submission.training else 0.0
+
+
 def fail(session: Session, submission: Submission, error: HarnessError) -> Attempt:
     begin(session, submission)
-    attempt = replace(submission.attempt, error=str(error), seconds=time.time() - submission.started)
+    attempt = replace(submission.attempt, error=str(error), seconds=_training_seconds(session, submission))
     session.ledger.store.put(attempt.run_id, "error.txt", (getattr(error, "trace", "") or str(error)).encode())
     session.ledger.record(attempt, submission.params)
     return attempt
@@ -61,6 +66,7 @@ def conclude(session: Session, submission: Submission, dry_run: bool = False) ->
     """Uploads everything first. If the stack moves before the verdict is committed, it is judged again."""
     assert submission.predictions is not None
     begin(session, submission)
+    started = time.time() - _training_seconds(session, submission)
     ledger, attempt = session.ledger, _measured(session, submission)
     session.save_predictions(attempt.run_id, submission.predictions)
     ledger.store.put(attempt.run_id, "recipe.pkl", pickle.dumps(submission.recipe))
@@ -79,7 +85,7 @@ def conclude(session: Session, submission: Submission, dry_run: bool = False) ->
         doubt = suspicion(session, attempt, history, submission.trusted) if attempt.origin == "imported" else None
         verdict = replace(verdict, accepted=False, reason=doubt) if doubt else verdict
         judged = replace(attempt, verdict=verdict, held_back=bool(doubt), dry_run=dry_run, stack_version=stack.version)
-        judged = replace(judged, seconds=time.time() - submission.started)
+        judged = replace(judged, seconds=time.time() - started)
         if verdict.accepted and not dry_run:
             ledger.log(attempt.run_id, params)  # a crash after the commit leaves no way to add them
             params = {}

@@ -3,7 +3,6 @@
 import os
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -83,7 +82,6 @@ class Trainer:
         earlier = self.session.ledger.history().judged(key)
 
         def train() -> Predictions:
-            submission.started = time.time()
             if earlier:
                 return self.session.predictions(earlier)
             return training.predictions(progress=lambda *counts: self.progress.update({key: counts}))

@@ -124,7 +124,7 @@ def test_encoders_agree_with_scikit_learn(rows):
     one_hot = preprocessing.OneHotEncoder(sparse_output=False).fit_transform(text)
     assert sorted(map(tuple, ours(encoders.OneHot(), ["city"])[:, 1:].T)) == sorted(map(tuple, one_hot.T))
     hashed = FeatureHasher(2**15, input_type="string", alternate_sign=False).transform(
-        [f"city={city}"] for city in text["city"]
+        [f"city={city.lower()}"] for city in text["city"]
     )
     assert np.array_equal(ours(encoders.Hashing(), ["city"]), hashed[:, np.unique(hashed.indices)].toarray())
     means = preprocessing.TargetEncoder(smooth=20.0).fit(text, target.y).transform(text)

@@ -25,7 +25,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     """Records what goes wrong, and lets nothing leave this machine."""
-    page = browser.new_page(viewport={"width": 1700, "height": 1000})
+    page = browser.new_page(viewport={"width": 2000, "height": 1000})
     page.faults, page.requests = [], []
     page.on("console", lambda message: message.type == "error" and page.faults.append(message.text))
     page.on("pageerror", lambda error: page.faults.append(str(error)))
@@ -84,6 +84,8 @@ def test_the_mlflow_ui_reads_without_clicking(page, reviewed):
     hostile, accepted, rejected = reviewed.status().attempts
     address, *_ = reviewed.ui_command(port := free_port())
     with serving(["harness", "ui", "--port", port], f"http://127.0.0.1:{port}/health", reviewed.root):
+        page.goto(address.partition("/runs")[0])  # as from a bare `mlflow ui`
+        assert address.endswith(page.get_by_role("link", name="Open the table of verdicts").get_attribute("href"))
         page.goto(address)
         for attempt in (accepted, rejected):
             name = page.locator(".ag-row", has_text=attempt.candidate).first

@@ -42,6 +42,7 @@ SPELLINGS = {
     "tabs": TABLE.to_csv(index=False, sep="\t"),
     "pipes, quoted": TABLE.to_csv(index=False, sep="|", quoting=1),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "accents in two characters": CLEAN.replace("ã", "a\u0303"),
     "UTF-16": CLEAN.encode("utf-16"),
     "Windows-1252": CLEAN.encode("cp1252"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n", 3).replace("7\n", "7\n,,,\n  \n") + ",,,\n",
@@ -90,6 +91,7 @@ def test_every_format_reads_the_same(tmp_path):
         ("a,b\n1,2\n3,4,5\n6,7\n", "Expected 2 columns, got 3"),
         ("a,b\n" + "".join(f"{n}.5,x\n" for n in range(30)) + "oops,x\n", "holds numbers, but also 'oops'"),
         ("", "empty"),
+        ("a,b\n1,\0\n", "isn't text"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_named(tmp_path, content, message):

@@ -95,6 +95,12 @@ def test_a_code_predicts_the_same_however_it_is_read(new_workspace):
     assert found[0] == found[1] == found[2] != workspace.predict(table[:20].assign(city=99))["y"].tolist()
 
 
+def test_the_case_of_words_changes_nothing(stacked, new_workspace):
+    shouted = TABLE.assign(city=TABLE["city"].mask(TABLE.index % 2 == 0, TABLE["city"].str.upper()))
+    pd.testing.assert_frame_equal(stacked.predict(shouted), stacked.predict(TABLE))
+    assert new_workspace(shouted).vet(LINEAR).score == stacked.status().attempts[0].score
+
+
 def test_a_run_holds_the_whole_attempt(stacked):
     stacked.vet("logistic_base")
     member, rejected = runs_of(stacked, "candidate")[1:]

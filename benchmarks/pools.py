@@ -19,7 +19,7 @@ from harness.selection.problem import Column, Problem
 from harness.workflows import leaks
 
 BINARY = Task("binary", ("0", "1"))
-EACH = 64  # useless candidates of each kind for each table
+EACH = 128  # useless candidates of each kind for each table
 
 
 def gini(y, predicted):

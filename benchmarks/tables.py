@@ -18,7 +18,7 @@ def _labels(signal, rate, rng):
 
 
 def porto_like(rows, seed=0, rate=0.036, strength=1.0):
-    """57 features: 14 categories, 10 real numbers, 17 flags and 16 small counts, with a gini near 0.28."""
+    """57 features: 14 categories, 10 real numbers, 17 flags and 16 small counts, with a weak signal."""
     rng, effects = np.random.default_rng(seed), np.random.default_rng(7)
     columns, signal = {}, np.zeros(rows, np.float32)
     for place in range(10):

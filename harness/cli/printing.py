@@ -4,7 +4,8 @@ import json
 import re
 from typing import Any
 
-from harness.core.records import Attempt, Evaluation, Status, figure, plus_minus
+from harness.core.formatting import figure, plus_minus
+from harness.core.records import Attempt, Evaluation, Status
 
 
 def as_json(values: dict[str, Any]) -> str:

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from html import escape
 from typing import Any
 
+from harness.core.formatting import figure, html_table, plus_minus
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -286,21 +288,3 @@ class Evaluation:
 
 def spread(scores: list[float]) -> float:
     return statistics.stdev(scores) if len(scores) > 1 else 0.0
-
-
-def figure(value: float | None, sign: str = "") -> str:
-    if value is None:
-        return ""
-    return f"{value:{sign}.5f}" if abs(value) < 10 else f"{value:{sign},.2f}"
-
-
-def plus_minus(value: float | None, error: float | None) -> str:
-    return "" if value is None else f"{figure(value, '+')} ± {figure(error)}"
-
-
-def html_table(rows: list[dict[str, str]]) -> str:
-    if not rows:
-        return ""
-    head = "".join(f"<th>{escape(name)}</th>" for name in rows[0])
-    body = "".join("<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row.values()) + "</tr>" for row in rows)
-    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"

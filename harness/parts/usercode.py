@@ -38,6 +38,11 @@ def is_users(name: str | None) -> bool:
     return file.suffix == ".py" and not _LIBRARY_FOLDERS & set(file.parts)
 
 
+def _is_installed(top: str) -> bool:
+    spec = getattr(sys.modules.get(top), "__spec__", True) and importlib.util.find_spec(top)
+    return bool(spec and _LIBRARY_FOLDERS & set(Path(spec.origin or "").parts))
+
+
 @contextmanager
 def _importing_from(*folders: Path) -> Iterator[None]:
     """Helpers are found last, so that they can't shadow a library, and forgotten, so that edits count."""
@@ -91,8 +96,7 @@ class Contents:
     def libraries(self) -> set[str]:
         """Top-level names of the installed packages that it refers to."""
         tops = {name.partition(".")[0] for name in self.modules} - {"harness", "__main__", ""}
-        specs = [importlib.util.find_spec(top) for top in tops if getattr(sys.modules.get(top), "__spec__", True)]
-        return {spec.name for spec in specs if spec and _LIBRARY_FOLDERS & set(Path(spec.origin or "").parts)}
+        return set(filter(_is_installed, tops))
 
     def _describe(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float, complex, str, bytes):
@@ -118,7 +122,10 @@ class Contents:
         if isinstance(value, pd.DataFrame | pd.Series):
             return hash_of(pd.util.hash_pandas_object(value).to_numpy(), list(pd.DataFrame(value).columns))
         if isinstance(value, types.CodeType):
-            self.modules |= {step.argval for step in dis.get_instructions(value) if step.opname == "IMPORT_NAME"}
+            for step in dis.get_instructions(value):
+                if step.opname == "IMPORT_NAME":
+                    _require_library(step.argval, value)
+                    self.modules.add(step.argval)
             return (value.co_code, value.co_names, describe(value.co_consts))
         if isinstance(value, types.ModuleType | types.FunctionType | type):
             module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
@@ -135,6 +142,16 @@ class Contents:
         if isinstance(reduced, str):
             return describe(getattr(value, "__wrapped__", reduced))
         return [describe(list(item) if isinstance(item, Iterator) else item) for item in reduced]
+
+
+def _require_library(module: str, code: types.CodeType) -> None:
+    """A helper that is imported while a function runs could be neither carried along nor watched for edits."""
+    top, folder = module.partition(".")[0], Path(code.co_filename).parent
+    if top in ("", "harness", *sys.stdlib_module_names) or _is_installed(top):
+        return
+    beside = any((place / f"{top}.py").exists() for place in (folder, folder.parent, Path.cwd()))
+    if beside or (module != top and (folder.parent / top).is_dir()):
+        raise UserError(f"{code.co_name} imports your module {module} inside itself. Import it at the top of the file.")
 
 
 def _definition(value: types.ModuleType | types.FunctionType | type) -> Any:

@@ -53,7 +53,7 @@ class Plots:
 
     def _groups(self, attempts: list[Attempt]) -> list[tuple[list[int], dict[str, Any]]]:
         """Places and marker styles. Shape differs as well as colour."""
-        styles = {
+        styles: dict[str, dict[str, Any]] = {
             "rejected": {"color": "#555", "marker": "x", "zorder": 3},
             "accepted": {"color": BLUE, "marker": "o"},
             "accepted, since dropped": {"color": BLUE, "marker": "o", "markerfacecolor": "white"},

@@ -4,14 +4,15 @@ from statistics import NormalDist
 
 import numpy as np
 
+from harness.core.formatting import figure
 from harness.core.ordering import inner
-from harness.core.records import Verdict, figure, spread
+from harness.core.records import Verdict, spread
 from harness.selection.ensemble import Ensemble, regularized
 from harness.selection.problem import Column, Problem
 from harness.selection.scoring import combined_error
 
 SIGNAL = 3.0  # standard errors by which the own score must beat a constant's, or the gain beat zero
-NOVELTY = 2.0  # the score test's bar
+NOVELTY = 2.25  # the score test's bar; at 2, a member plus noise gets in about 2% of the time
 DUPLICATE = 1 - 2e-6
 FEW_ROWS = 300  # of the rarer class, or in all for regression
 
@@ -93,8 +94,8 @@ def familiarity(before: Ensemble, after: Ensemble, margin: float, tries: int) ->
     """Why `after`'s last member brings nothing new, if it doesn't."""
     if before.members and margin > 0 and abs(found := novelty(before, after)) <= raised(NOVELTY, tries):
         return (
-            f"the members already explain what it knows: its score test is {found:+.1f}, "
-            f"and ±{raised(NOVELTY, tries):.1f} is needed{_luck(tries)}."
+            f"the members already explain what it knows: its score test is {found:+.2f}, "
+            f"and ±{raised(NOVELTY, tries):.2f} is needed{_luck(tries)}."
         )
     return None
 

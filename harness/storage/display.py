@@ -6,7 +6,8 @@ import time
 from html import escape
 from typing import Any
 
-from harness.core.records import Attempt, Stack, figure, plus_minus
+from harness.core.formatting import figure, plus_minus
+from harness.core.records import Attempt, Stack
 
 NOTE = "mlflow.note.content"
 VIEW = "verdicts"  # a saved view of the table of runs: the UI shows no metric or tag until it is told to

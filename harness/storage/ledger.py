@@ -115,10 +115,14 @@ class Ledger:
         self.finish(run_id, identity["settings"], tags={f"{OURS}ready": "yes"} | display.workspace_tags())
 
     def _close_abandoned(self) -> None:
-        history = self.history()
+        running = [entry for entry in self.history().entries.values() if entry.status == "RUNNING"]
+        dead = {entry.run_id for entry in running if not entry.deleted and is_dead(entry.tags["owner"])}
+        if not dead:
+            return
+        history = self.history()  # read again: one may have ended its run in the moment before it exited
         stacks = {stack.run_id: stack for stack in history.stacks[1:]}
         for run_id, entry in history.entries.items():
-            if entry.status == "RUNNING" and not entry.deleted and is_dead(entry.tags["owner"]):
+            if run_id in dead and entry.status == "RUNNING":
                 with suppress(HarnessError):  # another process may be tidying the same run
                     if run_id in history.attempts:
                         self.record(history.attempts[run_id])

@@ -69,7 +69,7 @@ class Store:
             ) from error
 
     def entries(self) -> list[Entry]:
-        """Every run that we made, deleted ones included. Trials may be left out."""
+        """Every run that we made, deleted ones included. Finished trials may be left out."""
         raise NotImplementedError
 
     def artifact_location(self) -> str | None:
@@ -209,13 +209,16 @@ class ServerStore(Store):
                 if experiment is None:
                     return []
                 self.experiment_id = experiment.experiment_id
-            runs, token = [], None
-            while token != "":
-                # Oldest first, so that a run made meanwhile can't shift the pages.
-                query = (f"tags.`{OURS}kind` != 'trial'", ViewType.ALL, 1000, ["attributes.start_time ASC"], token)
-                page = client.search_runs([self.experiment_id], *query)
-                runs += page
-                token = page.token or ""
+            runs, kind = [], f"tags.`{OURS}kind`"
+            for wanted in (f"{kind} != 'trial'", f"{kind} = 'trial' AND attributes.status = 'RUNNING'"):
+                token = None
+                while token != "":
+                    # Oldest first, so that a run made meanwhile can't shift the pages.
+                    page = client.search_runs(
+                        [self.experiment_id], wanted, ViewType.ALL, 1000, ["attributes.start_time ASC"], token
+                    )
+                    runs += page
+                    token = page.token or ""
         return [
             Entry(
                 run.info.run_id,

@@ -10,8 +10,9 @@ from harness.candidate import Blend, Neutralized
 from harness.core.errors import NotApplicable, UserError
 from harness.core.files import hash_of
 from harness.core.folds import Folds
+from harness.core.formatting import figure, plus_minus
 from harness.core.predictions import Predictions
-from harness.core.records import Attempt, figure, plus_minus
+from harness.core.records import Attempt
 from harness.core.target import per_exposure, times_exposure
 from harness.encoders.base import matching
 from harness.encoders.pipeline import fit_encoders

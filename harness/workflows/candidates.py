@@ -57,12 +57,13 @@ def load(root: Path, what: object, name: str | None = None) -> Named:
 
 
 def load_all(root: Path) -> list[Named]:
-    """The plain models first, since they are quick and strong, and blends last, since they need the others."""
+    """The quick and strong first; the slow Criteo settings late; blends last, since they need the others."""
     found = [named for path in candidate_files(root).values() if (named := load_file(root, path))]
     return sorted(
         found,
         key=lambda named: (
             not isinstance(named.recipe, Candidate),
+            named.name.startswith("criteo_"),
             named.name != "lightgbm_base",
             not named.name.endswith("_base"),
         ),

@@ -17,7 +17,7 @@ from harness.core.records import Attempt
 from harness.tables import cells, labels
 from harness.tables.ids import align, id_text
 from harness.tables.reading import SUFFIXES, UNNAMED, existing, find_column, read_table
-from harness.workflows import dataset, scales
+from harness.workflows import scales, targets
 from harness.workflows.session import Session
 from harness.workflows.submissions import Submission
 
@@ -151,7 +151,7 @@ def _counts_rows(index: pd.Series, in_order: bool = True) -> bool:
 
 def _check_labels(session: Session, frame: pd.DataFrame, places: np.ndarray, label: str) -> None:
     """Takes label columns out of the frame. A column named after the target may hold the predictions."""
-    task, spelling = session.data.target.task, dataset.spelling_of(session.config).of(frame)
+    task, spelling = session.data.target.task, targets.spelling_of(session.config).of(frame)
     expected, present = session.rows.table["label"].to_numpy(), places >= 0
     for name in dict.fromkeys(filter(None, (find_column(name, frame) for name in (session.config.target, *_LABELS)))):
         if frame.shape[1] == 1 or (task.classes and frame[name].head(2000).nunique() > 3 * len(task.classes)):

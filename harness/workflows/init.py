@@ -21,7 +21,7 @@ from harness.tables import labels
 from harness.tables.cells import KINDS, conform, typed_kinds
 from harness.tables.reading import Source, column_of, existing, find_column, read_chunks, read_table
 from harness.training.data import TrainingData
-from harness.workflows import dataset
+from harness.workflows import dataset, targets
 from harness.workflows.inspection import suspicious
 from harness.workflows.session import Session
 
@@ -113,7 +113,7 @@ def _settle(root: Path, frame: pd.DataFrame, options: dict[str, Any], files: dic
     names = {role: str(column_of(frame, name).name) for role, name in config.roles.items()}
     if list(names.values()).count(names["target"]) > 1:
         raise UserError(f"{names['target']!r} is the target, so it can't have another job too.")
-    spelling = dataset.spelling_of(config).of(frame)
+    spelling = targets.spelling_of(config).of(frame)
     if task is None:
         task = (
             "regression"
@@ -131,9 +131,9 @@ def _settle(root: Path, frame: pd.DataFrame, options: dict[str, Any], files: dic
     }
     config = replace(config, day_first=spelling.day_first, **found)
     if isinstance(given, str):
-        metric = dataset.metric_of(root, replace(config, metric=given))
+        metric = targets.metric_of(root, replace(config, metric=given))
         return replace(config, metric=metric.name if METRICS.get(metric.name) is metric else given), metric
-    metric = dataset.declared(given, getattr(getattr(given, "function", given), "__name__", "metric").strip("<>"))
+    metric = targets.declared(given, getattr(getattr(given, "function", given), "__name__", "metric").strip("<>"))
     files[name := f"data/metric-{usercode.Contents(metric).digest[:8]}.pkl"] = usercode.dumps(metric)
     return replace(config, metric=name), metric
 
@@ -147,7 +147,7 @@ def _only_for_amounts(metric: Any) -> bool:
 
 def _check_test(test: pd.DataFrame, config: Config) -> list[str]:
     present = {name: kind for name, kind in config.columns.items() if find_column(name, test)}
-    conform(test, present, dataset.spelling_of(config).of(test))
+    conform(test, present, targets.spelling_of(config).of(test))
     if config.id:
         column_of(test, config.id, "column in the test table named")
     absent = [name for name in config.columns if name not in present]

@@ -18,7 +18,7 @@ from harness.storage.history import History
 from harness.tables.ids import align, id_text
 from harness.tables.reading import Source, existing, read_chunks, read_table
 from harness.training.predictor import Predictor, leaves
-from harness.workflows import dataset
+from harness.workflows import dataset, targets
 from harness.workflows.session import Session, scores_by_environment
 from harness.workflows.submissions import models_of
 
@@ -56,7 +56,7 @@ def _frame(session: Session, history: History, model: State) -> State:
     return names | {
         "model": model,
         "task": history.identity["task"],
-        "spelling": asdict(dataset.spelling_of(session.config)),
+        "spelling": asdict(targets.spelling_of(session.config)),
     }
 
 
@@ -172,7 +172,7 @@ def evaluate(session: Session, source: Source | None, version: int | None, candi
     frame = read_table(session.train_file if source is None else source)
     frame = frame[~session.rows.open].reset_index(drop=True) if source is None else frame
     predictor, metric = _predictor(session, version, candidate), session.metric
-    target, environments = dataset.read_target(
+    target, environments = targets.read_target(
         frame, session.config, dataset.task_from(session.rows.identity), all_roles=False
     )
     if not len(target) or np.ptp(target.y) == 0:

@@ -32,7 +32,7 @@ from harness.tables.reading import column_of, existing, read_chunks, read_table
 from harness.training.crossval import CrossValidation
 from harness.training.data import TrainingData, load_data
 from harness.training.executors import DaskExecutor, Executor
-from harness.workflows import dataset
+from harness.workflows import dataset, targets
 
 
 class Session:
@@ -61,7 +61,7 @@ class Session:
 
     @cached_property
     def metric(self) -> Metric:
-        return dataset.metric_of(self.root, self.config)
+        return targets.metric_of(self.root, self.config)
 
     @property
     def _pending_rows(self) -> Path:

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import Candidate, models
-from harness.core.records import figure
+from harness.core.formatting import figure
 from tests.support import LINEAR, TREES, free_port, make_table, noisy_truth, require, serving
 
 HOSTILE = "<img src=x onerror=alert(1)> o'\"brien $a_b$ *x*"

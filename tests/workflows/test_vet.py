@@ -197,6 +197,7 @@ def test_one_failing_candidate_raises(workspace):
         ("candidate = Candidate(models.Logistic(), [encoders.OneHot('citty')])", "Did you mean 'city'"),
         ("candidate = Candidate(models.Logistic(), drop=['citty'])", "Did you mean 'city'"),
         ("candidate = (", "bad.py, line 2: SyntaxError"),
+        ("def f(t):\n import rgf_sandwich\ncandidate = Candidate(models.RGF(), features=f)", "at the top of the file"),
         ("x = 1", "defines no `candidate`"),
         ("candidate = Blend({'bad': 1})", "made of itself"),
     ],

@@ -12,7 +12,7 @@ from harness.selection.newton import Design
 from harness.selection.problem import Column, Problem
 from harness.selection.scoring import Score
 
-NEGLIGIBLE = 1.0  # a change in the fit of this chi-square is no larger than its own noise
+NEGLIGIBLE = 0.5  # a change in the fit of this chi-square is well within its own noise
 
 
 def curate(

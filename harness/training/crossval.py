@@ -172,11 +172,11 @@ class CrossValidation:
             )
         return Predictions(times_exposure(oof, target.exposure).astype(target.task.dtype))
 
-    def models(self, progress: Progress | None = None) -> list[State]:
-        """What predicts new rows: every fold's fits or, with time, a refit on all rows."""
+    def models(self, folds: Sequence[int] | None = None) -> list[State]:
+        """The fits of `folds`. By default, what predicts new rows: every fold's or, with time, a refit on all rows."""
         count = len(self.data.folds)
         fits = sorted(
-            self.fits([count] if self.data.folds.by_time else range(count), progress),
+            self.fits(folds or ([count] if self.data.folds.by_time else range(count))),
             key=lambda pair: (pair[0].fold, pair[0].bag),
         )
         groups: dict[tuple[int, bytes], list[State]] = {}

@@ -47,7 +47,7 @@ def linear_basis(projection: State, frame: pd.DataFrame) -> Any:
     return without_codes(scaled(encode((), projection["states"], frame), projection["scaling"])).table()
 
 
-class _Trained:
+class Trained:
     def __init__(self, model: State, task: Task) -> None:
         self.candidate = usercode.loads(model["candidate"])
         self.kinds = model["kinds"]
@@ -77,7 +77,7 @@ class Predictor:
         self.spelling = Spelling(**bundle["spelling"])
         self.cores = cores or os.cpu_count() or 1
         trained = {leaf["run_id"]: leaf for leaf in leaves(self.model) if "groups" in leaf}
-        self._trained = {run_id: _Trained(leaf, self.task) for run_id, leaf in trained.items()}
+        self._trained = {run_id: Trained(leaf, self.task) for run_id, leaf in trained.items()}
 
     @property
     def columns(self) -> list[str]:

@@ -21,7 +21,7 @@ from harness.parts.part import Context, State
 from harness.selection.scoring import Score, Scorer
 from harness.tables.cells import typed_kinds
 from harness.training.crossval import CrossValidation
-from harness.training.predictor import clip_to_range, linear_basis
+from harness.training.predictor import Trained, clip_to_range, linear_basis
 from harness.workflows.candidates import Named
 from harness.workflows.session import Session
 from harness.workflows.source import source_or_summary
@@ -79,14 +79,13 @@ def _linear_part(session: Session, projection: State) -> np.ndarray:
     return basis @ projection["weights"] + projection["offset"]
 
 
-def _projection(session: Session, columns: Any, rates: np.ndarray) -> State:
-    """The least-squares fit of the predictions on the columns, centred so that removing it keeps the mean."""
+def _projection(session: Session, columns: Any, rates: np.ndarray, known: np.ndarray) -> State:
+    """The least-squares fit of the `known` rows' predictions on the columns, centred so that it keeps the mean."""
     from sklearn.linear_model import Ridge
 
     frame = session.data.frame[matching(session.data.frame, columns)]
     states, matrix = fit_encoders((), frame, session.data.target, Context(), max(len(frame) // 1000, 2))
     projection = {"kinds": typed_kinds(frame), "states": states, "scaling": fit_scaling(matrix)}
-    known = np.flatnonzero(~np.isnan(rates[:, 0]))
     fit = Ridge(alpha=1e-3, tol=1e-8).fit(linear_basis(projection, frame)[known].astype(np.float64), rates[known])
     return projection | {"weights": np.atleast_2d(fit.coef_).T, "offset": fit.intercept_ - rates[known].mean(axis=0)}
 
@@ -106,7 +105,8 @@ def neutralized(session: Session, named: Named, resolve: Resolve) -> Submission:
     )
     if linear:
         return _combination(session, named, [(base, 1.0), (linear, -strength)], notes=(note,))
-    projection = _projection(session, recipe.columns, _rates(session, session.predictions(base)))
+    rates = _rates(session, session.predictions(base))
+    projection = _projection(session, recipe.columns, rates, np.flatnonzero(~np.isnan(rates[:, 0])))
     scaled = {name: strength * projection[name] for name in ("weights", "offset")}
     return _combination(session, named, [(base, 1.0)], projection | scaled, (note,))
 
@@ -118,33 +118,50 @@ def _environment_folds(session: Session) -> Folds:
     return Folds((codes * min(MOST_ENVIRONMENT_FOLDS, codes.max() + 1) // (codes.max() + 1)).astype(np.int16))
 
 
-def _on_unseen(session: Session, attempt: Attempt, folds: Folds) -> np.ndarray:
-    """Each environment's predictions by models that never saw it. Random folds' OOF predictions aren't that."""
-    if folds is session.data.folds:
-        return _rates(session, session.predictions(attempt))
+def _fold_models(session: Session, attempt: Attempt, folds: Folds) -> Callable[[int], np.ndarray]:
+    """Every row's prediction by the models of one of `folds`."""
     if attempt.parts:
         history, recipe = session.ledger.history(), session.recipe(attempt.run_id)
-        parts = [
-            weight * _on_unseen(session, history.attempts[run_id], folds)
-            for run_id, weight in zip(attempt.parts, recipe["weights"])
-        ]
-        return np.sum(parts, axis=0) - (_linear_part(session, recipe["projection"]) if recipe["projection"] else 0)
+        parts = [_fold_models(session, history.attempts[run_id], folds) for run_id in attempt.parts]
+        linear = _linear_part(session, recipe["projection"]) if recipe["projection"] else 0
+        return lambda fold: np.sum([share * part(fold) for part, share in zip(parts, recipe["weights"])], 0) - linear
     training = retraining(session, attempt)
-    data = replace(session.data, folds=folds, rows_hash=hash_of(session.data.rows_hash, folds.of_row))
-    name = f"table-{hash_of(session.table.name, folds.of_row)}"
-    if not (path := session.cache.path(name, name)).exists():
-        data.save(path)
-    again = CrossValidation(training.candidate, data, path, session.executor, session.cache, training.columns)
-    return _rates(session, again.predictions())
+    if folds is not session.data.folds:
+        data = replace(session.data, folds=folds, rows_hash=hash_of(session.data.rows_hash, folds.of_row))
+        name = f"table-{hash_of(session.table.name, folds.of_row)}"
+        if not (path := session.cache.path(name, name)).exists():
+            data.save(path)
+        training = CrossValidation(training.candidate, data, path, session.executor, session.cache, training.columns)
+    training.predictions()  # fits all the folds side by side
+
+    def predict(fold: int) -> np.ndarray:
+        trained = Trained(training.recipe | {"groups": training.models([fold])}, session.data.target.task)
+        frame = trained.prepare(session.data.frame[training.columns])
+        return np.sum([trained.predict_group(place, frame) for place in range(len(trained.groups))], axis=0)
+
+    return predict
+
+
+def _on_unseen(
+    session: Session, recipe: Neutralized, base: Attempt, linear: Attempt | None, folds: Folds
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each environment's predictions and their linear part, both fitted without it, as they will be for new rows."""
+    of_base, of_linear = _fold_models(session, base, folds), linear and _fold_models(session, linear, folds)
+    rates, removed = np.zeros((2, len(session.data.target), session.data.target.task.outputs))
+    for fold, (seen, unseen) in enumerate(folds.split()):
+        predicted = of_base(fold)
+        part = (
+            of_linear(fold)
+            if of_linear
+            else _linear_part(session, _projection(session, recipe.columns, predicted, seen))
+        )
+        rates[unseen], removed[unseen] = predicted[unseen], part[unseen]
+    return rates, removed
 
 
 def _choose(session: Session, recipe: Neutralized, base: Attempt, linear: Attempt | None) -> tuple[float, str]:
     folds, target, metric = _environment_folds(session), session.data.target, session.metric
-    rates = _on_unseen(session, base, folds)
-    removed = _on_unseen(session, linear, folds) if linear else np.zeros_like(rates)
-    for fold in range(0 if linear else len(folds)):  # each fold's model has a linear part of its own
-        own = (folds.of_row == fold)[:, None]
-        removed += own * _linear_part(session, _projection(session, recipe.columns, np.where(own, rates, np.nan)))
+    rates, removed = _on_unseen(session, recipe, base, linear, folds)
     held = [(rows, Scorer(target.take(rows), metric)) for _, rows in folds.split()]
 
     def score(changed: np.ndarray) -> Score:

@@ -11,7 +11,7 @@ from harness.core.predictions import Predictions
 from harness.core.records import Attempt
 from harness.parts import usercode
 from harness.parts.part import State
-from harness.training.crossval import CrossValidation, Progress
+from harness.training.crossval import CrossValidation
 from harness.workflows.candidates import Named
 from harness.workflows.session import Session
 from harness.workflows.source import source_or_summary
@@ -54,11 +54,11 @@ def changed_columns(session: Session, recipe: State) -> list[str]:
     return [name for name, digest in recipe.get("hashes", {}).items() if session.data.column_hashes.get(name) != digest]
 
 
-def models_of(session: Session, attempt: Attempt, keep: bool, progress: Progress | None = None) -> list[State]:
+def models_of(session: Session, attempt: Attempt, keep: bool) -> list[State]:
     """A trained candidate's fits: from its run, else from the cache, else fitted again. `keep` stores them."""
     if stored := session.ledger.store.fetch(attempt.run_id, "models.pkl"):
         return pickle.loads(stored.read_bytes())
-    groups = retraining(session, attempt).models(progress)
+    groups = retraining(session, attempt).models()
     if keep:
         session.ledger.store.put(attempt.run_id, "models.pkl", pickle.dumps(groups))
     return groups

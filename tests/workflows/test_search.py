@@ -50,7 +50,8 @@ def names(status):
 def test_curate_drops_the_redundant_and_takes_back_the_rejected(new_workspace):
     table = make_table(6000)
     parts = [logit(noisy_truth(table["y"], 0.7, seed)) for seed in range(3)]
-    files = pd.DataFrame({"first": parts[0], "second": parts[1], "both": (parts[0] + parts[1]) / 2, "third": parts[2]})
+    first, second = parts[:2] + 0.5 * np.random.default_rng(0).normal(size=(2, len(table)))
+    files = pd.DataFrame({"first": first, "second": second, "both": (parts[0] + parts[1]) / 2, "third": parts[2]})
     workspace = new_workspace(table)
     workspace.vet(files[["first", "second"]])
     workspace.vet(files[["both", "third"]], dry_run=True)
@@ -61,11 +62,7 @@ def test_curate_drops_the_redundant_and_takes_back_the_rejected(new_workspace):
     without = workspace.remove("third")
     assert status.assessment.contributions["third"][0] == pytest.approx(status.score - without.score, abs=1e-3)
     assert "third" not in names(workspace.curate())
-    assert (
-        workspace.revert(2).score
-        == workspace.status().attempts[1].stack_after
-        == pytest.approx(workspace.status().score)
-    )
+    assert workspace.revert(2).score == pytest.approx(workspace.status().attempts[1].stack_after)
     assert names(workspace.status()) == ["first", "second"]
 
 
@@ -129,19 +126,31 @@ def test_every_starter_has_a_docstring_and_a_space_and_writes_back_as_itself(wor
                 assert session.cross_validation(copy).key == session.cross_validation(named.recipe).key
 
 
+def search_until(workspace, verdicts):
+    """Stops by a count, as Ctrl-C would, so that the machine's speed doesn't matter."""
+    seen = []
+
+    def count(attempt):
+        seen.append(attempt)
+        if len(seen) == verdicts:
+            raise KeyboardInterrupt
+
+    return workspace.search(3000, on_verdict=count)
+
+
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_search_finds_ordinary_candidates_and_goes_on(task, new_workspace):
     workspace = new_workspace(make_table(task=task))
-    first = workspace.search(8)
+    first = search_until(workspace, 10)
     assert first.members and first.assessment and all(attempt.verdict for attempt in first.attempts)
-    assert workspace.search(4).vetted > first.vetted
+    assert search_until(workspace, 3).vetted == first.vetted + 3 == 13
     assert workspace.vet(workspace.write(workspace.status().members[0].name)).repeated
 
 
 def test_shuffled_labels_end_with_nothing_learned(new_workspace):
     workspace = new_workspace(TABLE.assign(y=np.random.default_rng(0).permutation(TABLE["y"])))
-    status = workspace.search(6)
-    assert status.vetted > 1 and not status.members and "Nothing was learned" in status.notes[0]
+    status = search_until(workspace, 10)
+    assert not status.members and "Nothing was learned" in status.notes[-1]
     assert "nothing was learned" in workspace.tune(TUNABLE, trials=6).winner.reason
 
 

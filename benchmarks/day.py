@@ -1,5 +1,7 @@
 """A working day in small, at Porto Seguro's size: ten candidates, then a submission."""
 
+import os
+
 from benchmarks import recipes
 from benchmarks.measure import harness
 from benchmarks.tables import PORTO_ROWS, PORTO_TEST_ROWS, porto_like
@@ -24,6 +26,7 @@ def run(bench):
     bench.report(
         "the rest",
         ours=init.seconds + vet.seconds,
+        ours_inside_the_libraries=sum(line["fit_seconds"] for line in vet.lines) / os.cpu_count(),
         script_selector=totals["selector"],
         script_other=script.seconds - totals["test"] - totals["selector"],
     )
@@ -44,8 +47,6 @@ def run(bench):
 
 def booster(bench, apart=("extra_trees", "entity_embedding")):
     """The share of one `vet` that is spent inside the library, and the memory of the hungry families."""
-    import os
-
     folder = bench.scratch()
     recipes.init(folder, porto_like(PORTO_ROWS))
     harness(folder, "vet", "logistic_base")

@@ -66,10 +66,14 @@ class LightGBM(Booster):
         options = {"weight": target.weight, "categorical_feature": features.code_places, "reference": reference}
         return lightgbm.Dataset(features.table(), target.y, **options)
 
+    def _parameters_for(self, features: Matrix, task: Task, context: Context) -> dict[str, Any]:
+        # Left to itself it stores a dense table's rare flags sparsely, which gives the same trees a tenth slower.
+        return {"is_enable_sparse": bool(features.sparse)} | self.parameters(features.rows, task, context)
+
     def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
         import lightgbm
 
-        parameters = self.parameters(training[0].rows, training[1].task, context)
+        parameters = self._parameters_for(training[0], training[1].task, context)
         data = self._dataset(*training)
         stop = lightgbm.early_stopping(patience(parameters.get("learning_rate", 0.1)), verbose=False)
         booster = lightgbm.train(
@@ -80,7 +84,7 @@ class LightGBM(Booster):
     def fit(self, features: Matrix, target: Target, context: Context) -> State:
         import lightgbm
 
-        parameters = self.parameters(features.rows, target.task, context)
+        parameters = self._parameters_for(features, target.task, context)
         data = self._dataset(features, target)
         booster = lightgbm.train(parameters, data, self.n_estimators, keep_training_booster=True)
         return {"text": booster.model_to_string()}

@@ -13,6 +13,7 @@ from harness.selection.problem import Column, Problem
 from harness.selection.scoring import Score
 
 NEGLIGIBLE = 0.5  # a change in the fit of this chi-square is well within its own noise
+CLEAR = 4.0  # and one of this is beyond it
 
 
 def curate(
@@ -37,15 +38,21 @@ def _reproducing(whole: Ensemble, most: int) -> list[int]:
     """The places of the members that are left, largest weight first."""
     first, fit = whole.design.intercepts, whole.fitted.point
     gram = whole.fitted.hessian[whole.problem.folds].sum(axis=0)
+    dispersion = _dispersion(whole)
+
+    def costs_of_dropping(kept: np.ndarray) -> np.ndarray:
+        inverse = np.linalg.inv(regularized(gram[np.ix_(kept, kept)]))
+        return (project(fit, gram, kept) ** 2 / inverse.diagonal())[first:] / dispersion
+
     kept, lost = np.arange(len(fit)), 0.0
-    allowed = NEGLIGIBLE * _dispersion(whole)
-    while True:
-        weights = project(fit, gram, kept)[first:]
-        costs = weights**2 / np.linalg.inv(regularized(gram[np.ix_(kept, kept)])).diagonal()[first:]
-        if len(costs) == 1 or (len(costs) <= most and lost + costs.min() > allowed):
-            return (kept[first:][np.argsort(-weights, kind="stable")] - first).tolist()
+    while len(costs := costs_of_dropping(kept)) > 1 and (len(costs) > most or lost + costs.min() <= NEGLIGIBLE):
         lost += costs.min()
         kept = np.delete(kept, first + costs.argmin())
+    # An early drop can be regretted: the mean of two members is redundant until only one of the three may stay.
+    for dropped in np.tile(np.setdiff1d(np.arange(len(fit)), kept), 2):
+        if dropped not in kept and (costs := costs_of_dropping(np.append(kept, dropped))).min() < costs[-1] - CLEAR:
+            kept = np.append(np.delete(kept, first + costs.argmin()), dropped)
+    return (kept[first:][np.argsort(-project(fit, gram, kept)[first:], kind="stable")] - first).tolist()
 
 
 def _dispersion(ensemble: Ensemble) -> float:
@@ -56,7 +63,7 @@ def _dispersion(ensemble: Ensemble) -> float:
     eta = ensemble.design.predict([ensemble.fitted.point] * len(problem.folds))
     slope = problem.family.slope(eta, problem.response)[0] * (1 if problem.weight is None else problem.weight)
     squares = sum(float(np.square(slope[problem.spans[fold]]).sum()) for fold in problem.folds)
-    return squares / ensemble.fitted.hessian[problem.folds, 0, 0].sum()
+    return max(squares / ensemble.fitted.hessian[problem.folds, 0, 0].sum(), 1e-12)
 
 
 def _drop_smallest(ensemble: Ensemble, most: int) -> Ensemble:

@@ -36,4 +36,5 @@ bench: setup
 	touch $@
 
 bench-autogluon: setup .venv-autogluon/.installed
-	$(BIN)/python -m benchmarks --data $(DATA) --autogluon .venv-autogluon/bin/python autogluon ensemble_selection
+	$(BIN)/python -m benchmarks --data $(DATA) --autogluon .venv-autogluon/bin/python \
+		autogluon autogluon.ten_minutes autogluon.others ensemble_selection

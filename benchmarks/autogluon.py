@@ -73,10 +73,13 @@ def run(bench):
         }
         errors = {f"{name}_off_by": (found[name] - found["ours"]).abs().mean() for name in ("cv", "adjusted")}
         bench.report(f"mean, {ours} s against {theirs} s", **summary, worst_in_se=found["lead_in_se"].min(), **errors)
+    _draw(rounds)
+
+
+def ten_minutes(bench):
     for table in LONG:
         for ours in (30, 120):
             compare(bench, table, ours, 600)
-    _draw(rounds)
 
 
 def others(bench):

@@ -18,6 +18,7 @@ class Executor:
     def __init__(self, cores: int | None, time_limit: float | None) -> None:
         self.pool, self.time_limit = shared_pool(cores), time_limit
         self.cores = self.pool.cores
+        self.trials_at_once = 1  # so that a tuning session repeats; spare cores go to the fits as threads
         self._lock, self.interrupted = threading.RLock(), False
         self._open: set[Future[Any]] = set()
 
@@ -67,6 +68,7 @@ class DaskExecutor(Executor):
         except (OSError, ValueError) as error:
             raise UserError(f"No Dask scheduler answers at {scheduler}. Start it, or leave --scheduler out.") from error
         self.cores = max(sum(self.client.nthreads().values()), 1)
+        self.trials_at_once = 2 + self.cores // 5
         self._tables: dict[Path, str] = {}
         self._remote: dict[Future[Any], Any] = {}
 

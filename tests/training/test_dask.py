@@ -53,6 +53,12 @@ def test_users_code_travels_with_the_job(client, workspace):
     )
 
 
+def test_trials_run_side_by_side(client, workspace):
+    trials = Workspace(workspace.root, client).tune("lightgbm_base", trials=5).study.trials
+    assert len({str(trial.params) for trial in trials}) == len(trials) == 5
+    assert trials[1].datetime_start < trials[0].datetime_complete
+
+
 def test_a_crash_or_hang_fails_its_candidate_and_spares_the_cluster(client, workspace):
     client.wait_for_workers(2)
     workers = client.run(os.getpid)

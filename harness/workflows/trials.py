@@ -1,0 +1,164 @@
+"""Running a study's trials against one pinned stack, beside whatever other processes run."""
+
+import time
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.trial import TrialState
+from tqdm import tqdm
+
+from harness.candidate import Candidate
+from harness.core.errors import CandidateFailed, UserError
+from harness.core.predictions import Predictions
+from harness.selection.ensemble import Ensemble
+from harness.selection.judge import novelty, own_folds
+from harness.selection.problem import Column
+from harness.storage.ledger import is_dead, this_process
+from harness.training.crossval import CrossValidation
+from harness.training.jobs import seed_of
+from harness.workflows.session import Session
+
+EARLY_FOLDS = 2
+POLL_SECONDS = 0.3
+
+
+class Space:
+    """A candidate's space in Optuna's terms. Choices that are objects go by their text."""
+
+    def __init__(self, space: Mapping[str, Any]) -> None:
+        self.distributions: dict[str, BaseDistribution] = {}
+        self._objects: dict[str, dict[str, Any]] = {}
+        for path, values in space.items():
+            if isinstance(values, list | tuple) and values:
+                texts = [getattr(value, "__name__", None) or repr(value) for value in values]
+                texts = [text if texts.count(text) == 1 else f"{text} #{place}" for place, text in enumerate(texts)]
+                self._objects[path] = dict(zip(texts, values))
+                values = CategoricalDistribution(texts)
+            if not isinstance(values, BaseDistribution):
+                raise UserError(
+                    f"In the space, {path!r} must be an Optuna distribution or a list of choices, not {values!r}."
+                )
+            self.distributions[path] = values
+
+    def settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Floats are cut to three digits, so that the winner's file reads well and trains the same."""
+        settings: dict[str, Any] = {
+            path: float(f"{value:.3g}") if isinstance(value, float) else value for path, value in params.items()
+        }
+        return {
+            path: self._objects[path][settings[path]] if path in self._objects else settings[path]
+            for path in self.distributions
+        }
+
+
+def census(study: optuna.Study) -> tuple[int, int]:
+    """Trials that count, and trials running now. Those of dead processes are closed, and don't count."""
+    finished = running = 0
+    for trial in study.get_trials(deepcopy=False):
+        owner = trial.user_attrs.get("owner")
+        if trial.state != TrialState.RUNNING:
+            finished += trial.state != TrialState.FAIL or "error" in trial.user_attrs
+        elif is_dead(owner) if owner else trial.datetime_start and time.time() - trial.datetime_start.timestamp() > 3:
+            with suppress(ValueError, optuna.exceptions.UpdateFinishedTrialError):  # someone else closed it
+                study.tell(trial.number, state=TrialState.FAIL)
+        else:
+            running += bool(owner)
+    return finished, running
+
+
+def _early_value(stack: Ensemble, training: CrossValidation, own: bool) -> float:
+    """After the first folds: the score test of what it adds there, or its own score there."""
+    folds, problem = list(range(EARLY_FOLDS)), stack.problem
+    oof = training.predictions(folds).oof
+    column = Column(problem, "trial", Predictions(np.where(np.isnan(oof), np.nanmean(oof, axis=0), oof)))
+    if own:
+        return problem.metric.sign * problem.score_rates(column.rates, folds).mean
+    early = Ensemble(problem.within(folds), stack.members, penalty=stack.penalty)
+    return novelty(early, early.with_member(column))
+
+
+@dataclass(frozen=True)
+class Trials:
+    session: Session
+    study: optuna.Study
+    base: Candidate
+    space: Space
+    stack: Ensemble
+    own: bool  # the objective is the candidate's own score
+    parent: str  # the session's MLflow run
+
+    def run(self, name: str, wanted: int | None, deadline: float) -> None:
+        """Until the study has `wanted` trials, wherever they ran: another process's last one may be the best."""
+        executor = self.session.executor
+        mine: set[Future[None]] = set()
+        with (
+            ThreadPoolExecutor(executor.trials_at_once) as threads,
+            tqdm(total=wanted, desc=f"tune {name}", unit="trial", leave=False, disable=None) as bar,
+        ):
+            try:
+                while (left := deadline - time.time()) > 0:
+                    finished, running = census(self.study)
+                    bar.update(finished - bar.n)
+                    enough = wanted and finished + running >= wanted
+                    if not enough and len(mine) < executor.trials_at_once:
+                        mine.add(threads.submit(self._run, self._ask(finished, running)))
+                    elif mine:
+                        done, mine = wait(mine, min(left, POLL_SECONDS), FIRST_COMPLETED)
+                        for future in done:
+                            future.result()
+                    elif running:
+                        time.sleep(POLL_SECONDS)
+                    else:
+                        break
+            finally:
+                executor.interrupt()
+                wait(mine)
+                executor.resume()
+
+    def _ask(self, finished: int, running: int) -> optuna.Trial:
+        # Seeded by position, so a resumed session tries what an undisturbed one would have.
+        seed = seed_of(self.session.config.seed, finished + running, running and this_process())
+        self.study.sampler = optuna.samplers.TPESampler(n_startup_trials=8, seed=seed)
+        trial = self.study.ask(self.space.distributions)
+        trial.set_user_attr("owner", this_process())
+        return trial
+
+    def _run(self, trial: optuna.Trial) -> None:
+        ledger, started, run_id = self.session.ledger, time.time(), None
+        metrics: dict[str, Any] = {}
+        state, tags = TrialState.FAIL, {"verdict": "stopped"}
+        try:
+            run_id = ledger.start(f"trial {trial.number}", "trial", parent=self.parent)
+            candidate = self.base.with_params(self.space.settings(trial.params))
+            metrics = self._measure(trial, self.session.cross_validation(candidate))
+            state = TrialState.COMPLETE if "objective" in metrics else TrialState.PRUNED
+            tags = candidate.labels | {"verdict": state.name.lower()}
+        except CandidateFailed as error:
+            trial.set_user_attr("error", str(error))
+            tags = {"verdict": "failed", "error": str(error)}
+        finally:
+            self.study.tell(trial, metrics.get("objective"), state)
+            if run_id:
+                status = {"stopped": "KILLED", "failed": "FAILED"}.get(tags["verdict"], "FINISHED")
+                ledger.finish(
+                    run_id, trial.params, metrics | {"seconds": round(time.time() - started, 2)}, tags, status
+                )
+
+    def _measure(self, trial: optuna.Trial, training: CrossValidation) -> dict[str, Any]:
+        """The trial's metrics; `objective` is left out where it was pruned."""
+        problem = self.session.problem
+        if len(self.session.data.folds) > EARLY_FOLDS:
+            trial.report(early := _early_value(self.stack, training, self.own), EARLY_FOLDS)
+            if trial.should_prune():
+                return {"early_value": early}
+        column = Column(problem, "trial", training.predictions())
+        score = float(own_folds(column)[0][problem.scored].mean())
+        gain, error = self.stack.with_member(column).score.gain_over(self.stack.score, problem.metric)
+        objective = problem.metric.sign * score if self.own else gain
+        return {"objective": objective, "score": score, "gain": gain, "gain_se": error}

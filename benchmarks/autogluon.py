@@ -15,7 +15,7 @@ from harness.core.metrics import gini
 from harness.core.target import Target, Task
 
 LONG = ("porto_119k", "amazon_access")  # also given 600 s
-OTHERS = ("nycflights_delay", "fremtpl2")  # played no part in making the portfolio
+OTHERS = ("nycflights_delay", "fremtpl2")  # two larger tables
 RUNS = RESULTS / "runs"
 
 

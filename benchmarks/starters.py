@@ -21,6 +21,7 @@ SOURCES = {
         "rgf_sandwich",
         "ffm_sandwich",
     ],
+    "the Criteo settings": ["criteo_xgboost", "criteo_lightgbm", "criteo_logistic"],  # its CatBoost is too slow here
 }
 
 

@@ -12,6 +12,7 @@ from harness.parts.part import Context, Part, State
 
 Predict = Callable[[Any], np.ndarray]  # features → rows × outputs, as probabilities or amounts
 Rows = tuple[Matrix, Target]
+MOST_ROUNDS, FASTEST_RATE = 3000, 0.3
 
 
 class Model(Part):
@@ -45,10 +46,11 @@ class Booster(Model):
     """Without `n_estimators`, a pilot fit chooses the number of rounds by early stopping."""
 
     passes_on = True
-    MOST_ROUNDS: ClassVar[int] = 3000
+    LIBRARY_RATE: ClassVar[float]  # the pilot's learning rate under `library_defaults`
     ROUNDS_ALIASES: ClassVar[tuple[str, ...]] = ()
 
     n_estimators: int | None = None
+    max_rounds: int | None = None  # a pilot that would need more tries again at a higher learning rate
     library_defaults: bool = False  # the library's own settings in place of ours
 
     def __init__(self, **settings: Any) -> None:
@@ -59,6 +61,22 @@ class Booster(Model):
     @property
     def needs_pilot(self) -> bool:
         return self.n_estimators is None
+
+    def parameters(self, rows: int, task: Task, context: Context) -> dict[str, Any]:
+        """In the library's own terms."""
+        raise NotImplementedError
+
+    def best_round(self, training: Rows, validation: Rows, context: Context, most: int, wait: int) -> int:
+        raise NotImplementedError
+
+    def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
+        """The rate goes with the count: left to itself, CatBoost would derive another from the rounds."""
+        rate = self.parameters(training[0].rows, training[1].task, context).get("learning_rate", self.LIBRARY_RATE)
+        most = self.max_rounds or MOST_ROUNDS
+        rounds = self.replace(learning_rate=rate).best_round(training, validation, context, most, patience(rate))
+        if self.max_rounds and rounds > 0.95 * most and 1.5 * rate < FASTEST_RATE:
+            return self.replace(learning_rate=min(4 * rate, FASTEST_RATE)).pilot(training, validation, context)
+        return {"n_estimators": rounds, "learning_rate": rate}
 
     def check_names(self, known: Iterable[str]) -> None:
         """The libraries would train on with a misspelt name."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core.target import Target, Task
-from harness.models.base import Booster, Predict, Rows, as_outputs, default_rate, patience
+from harness.models.base import Booster, Predict, Rows, as_outputs, default_rate
 from harness.parts.matrix import Matrix
 from harness.parts.part import Context, State
 
@@ -22,6 +22,7 @@ class CatBoost(Booster):
 
     libraries = ("catboost",)
     min_count = 1  # its own statistics deal with rare levels
+    LIBRARY_RATE = 0.05
     ROUNDS_ALIASES: ClassVar[tuple[str, ...]] = ("iterations", "num_boost_round", "num_trees")
 
     gpu: bool = False
@@ -32,7 +33,7 @@ class CatBoost(Booster):
         self.check_names(inspect.signature(catboost.CatBoostClassifier).parameters)
         chosen = {
             "loss_function": _LOSSES.get(task.loss, f"Tweedie:variance_power={task.power}"),
-            "iterations": self.n_estimators or self.MOST_ROUNDS,
+            "iterations": self.n_estimators,
             "random_seed": context.seed,
             "task_type": "GPU" if self.gpu else "CPU",
             "allow_writing_files": False,
@@ -44,7 +45,7 @@ class CatBoost(Booster):
         given = {name: value for name, value in given.items() if name not in ("verbose", "silent")}
         return chosen | given | {"thread_count": context.threads, "logging_level": "Silent"}
 
-    def _train(self, training: Rows, validation: Rows | None, context: Context) -> tuple[Any, float]:
+    def _train(self, training: Rows, validation: Rows | None, context: Context, wait: int = 0) -> tuple[Any, float]:
         import catboost
 
         features, target = training
@@ -57,17 +58,12 @@ class CatBoost(Booster):
             )
 
         parameters = self.parameters(features.rows, target.task, context)
-        watch = {}
-        if validation is not None:
-            parameters.setdefault("learning_rate", 0.05)
-            watch = {"eval_set": pool(*validation), "early_stopping_rounds": patience(parameters["learning_rate"])}
+        watch = {"eval_set": pool(*validation), "early_stopping_rounds": wait} if validation else {}
         return catboost.CatBoost(parameters).fit(pool(*training), **watch), shift
 
-    def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
-        model = self._train(training, validation, context)[0]
-        # Left to itself it derives the rate from the rounds, so the pilot's rate goes with its count.
-        rate = {"learning_rate": model.get_params()["learning_rate"]} if self.library_defaults else {}
-        return {"n_estimators": model.get_best_iteration() + 1} | rate
+    def best_round(self, training: Rows, validation: Rows, context: Context, most: int, wait: int) -> int:
+        model = self.replace(n_estimators=most)._train(training, validation, context, wait)[0]
+        return int(model.get_best_iteration() + 1)
 
     def fit(self, features: Matrix, target: Target, context: Context) -> State:
         model, shift = self._train((features, target), None, context)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from harness.core.target import Target, Task
-from harness.models.base import Booster, Predict, Rows, as_outputs, default_rate, patience
+from harness.models.base import Booster, Predict, Rows, as_outputs, default_rate
 from harness.models.bitmask import BitmaskForest
 from harness.parts.matrix import Matrix
 from harness.parts.part import Context, State
@@ -18,6 +18,7 @@ class LightGBM(Booster):
 
     libraries = ("lightgbm",)
     min_count = 5
+    LIBRARY_RATE = 0.1
     ROUNDS_ALIASES: ClassVar[tuple[str, ...]] = (
         "num_iterations",
         "num_boost_round",
@@ -70,16 +71,14 @@ class LightGBM(Booster):
         # Left to itself it stores a dense table's rare flags sparsely, which gives the same trees a tenth slower.
         return {"is_enable_sparse": bool(features.sparse)} | self.parameters(features.rows, task, context)
 
-    def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
+    def best_round(self, training: Rows, validation: Rows, context: Context, most: int, wait: int) -> int:
         import lightgbm
 
         parameters = self._parameters_for(training[0], training[1].task, context)
         data = self._dataset(*training)
-        stop = lightgbm.early_stopping(patience(parameters.get("learning_rate", 0.1)), verbose=False)
-        booster = lightgbm.train(
-            parameters, data, self.MOST_ROUNDS, [self._dataset(*validation, data)], callbacks=[stop]
-        )
-        return {"n_estimators": booster.best_iteration or booster.current_iteration()}
+        stop = lightgbm.early_stopping(wait, verbose=False)
+        booster = lightgbm.train(parameters, data, most, [self._dataset(*validation, data)], callbacks=[stop])
+        return int(booster.best_iteration or booster.current_iteration())
 
     def fit(self, features: Matrix, target: Target, context: Context) -> State:
         import lightgbm

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from harness.core.errors import UserError
 from harness.core.target import Target, Task
-from harness.models.base import Booster, Predict, Rows, as_outputs, default_rate, patience
+from harness.models.base import Booster, Predict, Rows, as_outputs, default_rate
 from harness.parts.matrix import Matrix
 from harness.parts.part import Context, State
 
@@ -25,6 +25,7 @@ class XGBoost(Booster):
 
     libraries = ("xgboost",)
     min_count = 10
+    LIBRARY_RATE = 0.3
     ROUNDS_ALIASES: ClassVar[tuple[str, ...]] = ("num_boost_round", "num_round")
 
     gpu: bool = False
@@ -53,7 +54,7 @@ class XGBoost(Booster):
         given = {_SYNONYMS.get(name, name): value for name, value in self.extra.items() if name != "n_jobs"}
         return chosen | given | {"nthread": context.threads}
 
-    def _train(self, training: Rows, validation: Rows | None, context: Context) -> Any:
+    def _train(self, training: Rows, validation: Rows | None, context: Context, rounds: Any, wait: int | None) -> Any:
         import xgboost
 
         parameters = self.parameters(training[0].rows, training[1].task, context)
@@ -72,21 +73,17 @@ class XGBoost(Booster):
             )
 
         rows = data(*training)
-        if validation is None:
-            booster = xgboost.train(parameters, rows, self.n_estimators)
-        else:
-            watched, wait = ([(data(*validation, rows), "inner")], patience(parameters.get("learning_rate", 0.3)))
-            options = {"evals": watched, "early_stopping_rounds": wait, "verbose_eval": False}
-            booster = xgboost.train(parameters, rows, self.MOST_ROUNDS, **options)
+        watched = [(data(*validation, rows), "inner")] if validation else []
+        booster = xgboost.train(parameters, rows, rounds, evals=watched, early_stopping_rounds=wait, verbose_eval=False)
         if self.gpu and '"device":"cuda' not in booster.save_config():  # it falls back with only a log line
             raise UserError("gpu=True, but XGBoost finds no GPU. Leave gpu out to train on the CPU.")
         return booster
 
-    def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
-        return {"n_estimators": self._train(training, validation, context).best_iteration + 1}
+    def best_round(self, training: Rows, validation: Rows, context: Context, most: int, wait: int) -> int:
+        return int(self._train(training, validation, context, most, wait).best_iteration + 1)
 
     def fit(self, features: Matrix, target: Target, context: Context) -> State:
-        return {"ubj": bytes(self._train((features, target), None, context).save_raw("ubj"))}
+        return {"ubj": bytes(self._train((features, target), None, context, self.n_estimators, None).save_raw("ubj"))}
 
     def load(self, state: State, task: Task, threads: int) -> Predict:
         import xgboost

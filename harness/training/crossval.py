@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Protocol
 
 import numpy as np
@@ -200,7 +201,7 @@ def _shared_settings(found: list[dict[str, float]], candidate: Candidate, bags: 
     found = [settings for settings in found if settings]
     if not found:
         return {"n_estimators": 100} if getattr(candidate.model, "n_estimators", 0) is None else {}
-    shared = {name: float(np.exp(np.mean(np.log([settings[name] for settings in found])))) for name in found[0]}
+    shared = {name: float(f"{geometric_mean(settings[name] for settings in found):.6g}") for name in found[0]}
     if "n_estimators" in shared:
         # Averaging bags cancels part of each one's overfitting, so they bear more rounds than one fit does.
         shared["n_estimators"] = max(round(shared["n_estimators"] * (1.5 if bags > 2 else 1.1)), 10)

@@ -11,9 +11,11 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from harness import encoders, models, resamplers
 from harness.candidate import Candidate
 from harness.core.errors import NotApplicable
+from harness.models.base import MOST_ROUNDS, Booster
 from harness.training.data import TrainingData
 
-MANY_LEVELS = 30
+MANY_LEVELS, MANY_ROWS = 30, 120_000
+ROWS_TIMES_ROUNDS = 3e7  # a booster's first try; a strong signal would keep it learning for thousands of rounds
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ def traits(data: TrainingData) -> set[str]:
     numbers = frame.shape[1] - len(levels)
     rare = target.task.kind == "binary" and min(target.y.mean(), 1 - target.y.mean()) < 0.15
     found = {
+        "many_rows": len(frame) > MANY_ROWS,
         "numbers": numbers > 0,
         "categories": len(levels) > 0,
         "many_levels": any(count > MANY_LEVELS for count in levels),
@@ -58,11 +61,13 @@ def families(data: TrainingData) -> list[Family]:
     portfolio = tomllib.loads(Path(__file__).with_name("portfolio.toml").read_text("utf-8"))
     present, task, found = traits(data), data.target.task, []
     cells = len(data.frame) * (data.frame.shape[1] + 10) * task.outputs * (len(data.folds) + 1) / 6e6
+    rounds = int(np.clip(round(ROWS_TIMES_ROUNDS / len(data.frame) / task.outputs, -1), 120, MOST_ROUNDS))
     for name, entry in portfolio["candidates"].items():
         if not present.issuperset(entry.get("needs", ())):
             continue
         model = dict(entry["model"])
         model["use"] = "Linear" if model["use"] == "Logistic" and task.kind == "regression" else model["use"]
+        model |= {"max_rounds": rounds} if issubclass(getattr(models, model["use"]), Booster) else {}
         candidate = Candidate(
             _part(models, model),
             [_part(encoders, encoder) for encoder in entry.get("encoders", ())],
@@ -83,9 +88,10 @@ def families(data: TrainingData) -> list[Family]:
     return sorted(found, key=lambda family: -family.worth / family.cost)
 
 
-def variation(family: Family, rng: np.random.Generator) -> Candidate:
-    """The family's candidate with settings drawn from its space."""
-    settings = {}
+def variation(family: Family, number: int, rng: np.random.Generator) -> Candidate:
+    """The family's candidate with settings drawn from its space. Each further one may boost for longer."""
+    rounds = getattr(family.candidate.model, "max_rounds", None)
+    settings: dict[str, float] = {"model__max_rounds": min(rounds * number, MOST_ROUNDS)} if rounds else {}
     for path, bounds in family.candidate.space.items():
         value = (
             np.exp(rng.uniform(np.log(bounds.low), np.log(bounds.high)))

@@ -20,6 +20,8 @@ from harness.workflows.portfolio import Family
 from harness.workflows.session import Session
 from harness.workflows.submissions import Submission, to_train
 
+SAFETY = 4  # until something has been timed here, a cost may be this many times its estimate
+
 
 class Proposer:
     """Chooses what to train next from the record alone, so a second search goes on where the first stopped."""
@@ -56,10 +58,10 @@ class Proposer:
         paying = sum(max(weights.get(one.candidate, 0), 0) for one in judged) + 0.3 * nearness + 0.01
         return paying / self.cost(family) ** 0.5 / max(self.drawn[family.name], 1)
 
-    def next(self, core_seconds: float, desperate: bool) -> tuple[Submission, float] | None:
-        """A candidate that should finish in time, with its cost. `desperate` takes the cheapest regardless."""
-        fitting = [family for family in self.untried if self.cost(family) < core_seconds]
-        for family in fitting or (sorted(self.untried, key=self.cost) if desperate else []):
+    def next(self, core_seconds: float, first: bool) -> tuple[Submission, float] | None:
+        """A candidate that should finish in time, with its cost. The `first` is a safe one, or the cheapest."""
+        fitting = [family for family in self.untried if self.cost(family) < core_seconds / (SAFETY if first else 1)]
+        for family in fitting or (sorted(self.untried, key=self.cost) if first else []):
             self.untried.remove(family)
             if submission := self._new(Named(family.name, family.candidate)):
                 self.drawn[family.name] += 1
@@ -71,9 +73,8 @@ class Proposer:
         promise, family = max(options, key=lambda option: option[0], default=(0.0, self.families[0]))
         for _ in range(20 if promise > 0 else 0):
             self.drawn[family.name] += 1
-            if submission := self._new(
-                Named(f"{family.name}~{self.drawn[family.name]}", portfolio.variation(family, self.rng))
-            ):
+            number = self.drawn[family.name]
+            if submission := self._new(Named(f"{family.name}~{number}", portfolio.variation(family, number, self.rng))):
                 return submission, self.cost(family)
         return None
 
@@ -121,7 +122,7 @@ class _Search:
                 del self.running[future]
         while len(self.running) <= self.trainer.width:
             free = self.time_left() * cores - sum(self._owed(*pair) for pair in self.running.values())
-            proposal = self.proposer.next(free, desperate=not self.running and not self.proposer.attempts)
+            proposal = self.proposer.next(free, first=not self.running and not self.proposer.attempts)
             if proposal is None:
                 return
             self.running[self.trainer.start(proposal[0])] = proposal

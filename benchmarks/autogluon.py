@@ -106,5 +106,5 @@ def _draw(rounds):
     axes.set_xticks([10, 30, 60, 120], ["10", "30", "60", "120"])
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc="upper left")
     figure.savefig(HERE.parent / "docs" / "gini_against_time.png", dpi=120)

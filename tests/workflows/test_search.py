@@ -149,12 +149,10 @@ def test_search_finds_ordinary_candidates_and_goes_on(task, new_workspace):
 
 @pytest.mark.parametrize("booster", [models.LightGBM, models.XGBoost, models.CatBoost])
 def test_a_booster_that_is_still_learning_at_max_rounds_takes_larger_steps(booster, workspace):
-    free = workspace.vet(Candidate(booster(learning_rate=0.01)), dry_run=True)
-    bounded = workspace.vet(Candidate(booster(learning_rate=0.01, max_rounds=60)), dry_run=True)
-    slow, quick = (one.data.params for one in runs_of(workspace, "candidate"))
-    assert int(quick["chosen.n_estimators"]) <= 66 < int(slow["chosen.n_estimators"])
-    assert float(quick["chosen.learning_rate"]) > float(slow["chosen.learning_rate"]) == 0.01
-    assert bounded.score > free.score - 0.03
+    bounded = workspace.vet(Candidate(booster(learning_rate=0.002, max_rounds=60)))
+    chosen = runs_of(workspace, "candidate")[0].data.params
+    assert int(chosen["chosen.n_estimators"]) <= 66 and float(chosen["chosen.learning_rate"]) > 0.03
+    assert bounded.score > workspace.vet(Candidate(booster(learning_rate=0.002, n_estimators=66))).score
 
 
 def test_shuffled_labels_end_with_nothing_learned(new_workspace):

@@ -31,7 +31,7 @@ class CatBoost(Booster):
         import catboost
 
         self.check_names(inspect.signature(catboost.CatBoostClassifier).parameters)
-        chosen = {
+        chosen: dict[str, Any] = {
             "loss_function": _LOSSES.get(task.loss, f"Tweedie:variance_power={task.power}"),
             "iterations": self.n_estimators,
             "random_seed": context.seed,

@@ -170,7 +170,10 @@ def test_a_budget_ends_a_fit_that_would_take_hours(workspace):
 
 
 def test_ctrl_c_ends_a_search_with_a_curated_stack(workspace):
-    process = start(workspace.root, "search", "--budget", 3000, "--json")
+    def as_in_a_terminal():  # a shell's background job ignores SIGINT, and so would its children
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    process = start(workspace.root, "search", "--budget", 3000, "--json", preexec_fn=as_in_a_terminal)
     wait_until(lambda: workspace.status().vetted >= 3)
     process.send_signal(signal.SIGINT)
     out, err = process.communicate(timeout=120)

@@ -1,9 +1,12 @@
 """`search`: vets the portfolio, varies the families that pay, and curates, all within a budget."""
 
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -92,6 +95,29 @@ def _closing_seconds(session: Session, vetted: int) -> float:
     return 0.6 + 0.012 * vetted + 1.2e-7 * cells * (1 if isinstance(session.metric, BuiltIn) else RESAMPLES)
 
 
+@contextmanager
+def _noting_interrupts() -> Iterator[list[int]]:
+    """The first Ctrl-C is only noted: raised, it could land inside a write, or in code that swallows it."""
+    noted: list[int] = []
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = [one for one in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(one) is signal.default_int_handler]
+
+    def note(number: int, frame: object) -> None:
+        if noted:
+            raise KeyboardInterrupt
+        noted.append(number)
+
+    def handle_with(handler: Callable[..., object]) -> None:
+        for number in numbers if in_main else ():
+            signal.signal(number, handler)
+
+    handle_with(note)
+    try:
+        yield noted
+    finally:
+        handle_with(signal.default_int_handler)
+
+
 class _Search:
     def __init__(self, session: Session, deadline: float, report: Callable[[Attempt], None]) -> None:
         self.session, self.deadline, self.report = session, deadline, report
@@ -140,11 +166,11 @@ class _Search:
         self.proposer.attempts.append(attempt)
         self.report(attempt)
 
-    def run(self) -> None:
+    def run(self, interrupts: list[int]) -> None:
         try:
             self.plan()
             vet.preload_record(self.session)
-            while self.running and self.time_left() > 0:
+            while self.running and self.time_left() > 0 and not interrupts:
                 for future in wait(self.running, min(self.time_left(), 0.5), FIRST_COMPLETED).done:
                     self.conclude(future)
                 self.plan()
@@ -160,11 +186,12 @@ def search(
 ) -> Status:
     if budget <= 0:
         raise UserError(f"--budget is in seconds and must be above 0, not {budget:g}.")
-    notes = []
-    try:
-        _Search(session, started + budget, report).run()
-    except KeyboardInterrupt:
-        notes.append("Stopped early. Run it again to go on.")
+    with _noting_interrupts() as interrupts:
+        try:
+            _Search(session, started + budget, report).run(interrupts)
+        except KeyboardInterrupt:
+            interrupts.append(signal.SIGINT)
+    notes = ["Stopped early. Run it again to go on."] if interrupts else []
     session.ledger.close()
     history = session.ledger.history()
     if not curate.pool_of(history):

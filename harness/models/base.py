@@ -66,14 +66,15 @@ class Booster(Model):
         """In the library's own terms."""
         raise NotImplementedError
 
-    def best_round(self, training: Rows, validation: Rows, context: Context, most: int, wait: int) -> int:
+    def best_round(self, training: Rows, validation: Rows, context: Context, wait: int) -> int:
         raise NotImplementedError
 
     def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
         """The rate goes with the count: left to itself, CatBoost would derive another from the rounds."""
         rate = self.parameters(training[0].rows, training[1].task, context).get("learning_rate", self.LIBRARY_RATE)
         most = self.max_rounds or MOST_ROUNDS
-        rounds = self.replace(learning_rate=rate).best_round(training, validation, context, most, patience(rate))
+        trial = self.replace(learning_rate=rate, n_estimators=most)
+        rounds = trial.best_round(training, validation, context, patience(rate))
         if self.max_rounds and rounds > 0.95 * most and 1.5 * rate < FASTEST_RATE:
             return self.replace(learning_rate=min(4 * rate, FASTEST_RATE)).pilot(training, validation, context)
         return {"n_estimators": rounds, "learning_rate": rate}

@@ -61,8 +61,8 @@ class CatBoost(Booster):
         watch = {"eval_set": pool(*validation), "early_stopping_rounds": wait} if validation else {}
         return catboost.CatBoost(parameters).fit(pool(*training), **watch), shift
 
-    def best_round(self, training: Rows, validation: Rows, context: Context, most: int, wait: int) -> int:
-        model = self.replace(n_estimators=most)._train(training, validation, context, wait)[0]
+    def best_round(self, training: Rows, validation: Rows, context: Context, wait: int) -> int:
+        model = self._train(training, validation, context, wait)[0]
         return int(model.get_best_iteration() + 1)
 
     def fit(self, features: Matrix, target: Target, context: Context) -> State:

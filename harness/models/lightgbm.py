@@ -71,13 +71,15 @@ class LightGBM(Booster):
         # Left to itself it stores a dense table's rare flags sparsely, which gives the same trees a tenth slower.
         return {"is_enable_sparse": bool(features.sparse)} | self.parameters(features.rows, task, context)
 
-    def best_round(self, training: Rows, validation: Rows, context: Context, most: int, wait: int) -> int:
+    def best_round(self, training: Rows, validation: Rows, context: Context, wait: int) -> int:
         import lightgbm
 
         parameters = self._parameters_for(training[0], training[1].task, context)
         data = self._dataset(*training)
         stop = lightgbm.early_stopping(wait, verbose=False)
-        booster = lightgbm.train(parameters, data, most, [self._dataset(*validation, data)], callbacks=[stop])
+        booster = lightgbm.train(
+            parameters, data, self.n_estimators, [self._dataset(*validation, data)], callbacks=[stop]
+        )
         return int(booster.best_iteration or booster.current_iteration())
 
     def fit(self, features: Matrix, target: Target, context: Context) -> State:

@@ -54,7 +54,7 @@ class XGBoost(Booster):
         given = {_SYNONYMS.get(name, name): value for name, value in self.extra.items() if name != "n_jobs"}
         return chosen | given | {"nthread": context.threads}
 
-    def _train(self, training: Rows, validation: Rows | None, context: Context, rounds: Any, wait: int | None) -> Any:
+    def _train(self, training: Rows, validation: Rows | None, context: Context, wait: int | None = None) -> Any:
         import xgboost
 
         parameters = self.parameters(training[0].rows, training[1].task, context)
@@ -74,16 +74,18 @@ class XGBoost(Booster):
 
         rows = data(*training)
         watched = [(data(*validation, rows), "inner")] if validation else []
-        booster = xgboost.train(parameters, rows, rounds, evals=watched, early_stopping_rounds=wait, verbose_eval=False)
+        booster = xgboost.train(
+            parameters, rows, self.n_estimators, evals=watched, early_stopping_rounds=wait, verbose_eval=False
+        )
         if self.gpu and '"device":"cuda' not in booster.save_config():  # it falls back with only a log line
             raise UserError("gpu=True, but XGBoost finds no GPU. Leave gpu out to train on the CPU.")
         return booster
 
-    def best_round(self, training: Rows, validation: Rows, context: Context, most: int, wait: int) -> int:
-        return int(self._train(training, validation, context, most, wait).best_iteration + 1)
+    def best_round(self, training: Rows, validation: Rows, context: Context, wait: int) -> int:
+        return int(self._train(training, validation, context, wait).best_iteration + 1)
 
     def fit(self, features: Matrix, target: Target, context: Context) -> State:
-        return {"ubj": bytes(self._train((features, target), None, context, self.n_estimators, None).save_raw("ubj"))}
+        return {"ubj": bytes(self._train((features, target), None, context).save_raw("ubj"))}
 
     def load(self, state: State, task: Task, threads: int) -> Predict:
         import xgboost

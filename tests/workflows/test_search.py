@@ -62,7 +62,9 @@ def test_curate_drops_the_redundant_and_takes_back_the_rejected(new_workspace):
     without = workspace.remove("third")
     assert status.assessment.contributions["third"][0] == pytest.approx(status.score - without.score, abs=1e-3)
     assert "third" not in names(workspace.curate())
-    assert workspace.revert(2).score == pytest.approx(workspace.status().attempts[1].stack_after)
+    reverted = workspace.revert(2).score
+    assert reverted == pytest.approx(workspace.status().attempts[1].stack_after, rel=1e-12)
+    assert reverted == workspace.status().score
     assert names(workspace.status()) == ["first", "second"]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.measure import Bench
 
-SPEED = ("judge", "commands", "imports", "parts", "day", "scale", "shipping", "cluster")
+SPEED = ("judge", "commands", "imports", "parts", "day", "scale", "shipping", "reading", "cluster")
 ON_REQUEST = ("faults", "pools", "starters", "real_tables", "rounds", "tuning", "autogluon", "ensemble_selection")
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Timing functions and whole processes, and keeping the figures."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -66,11 +67,16 @@ class Process:
         return [json.loads(line) for line in self.out.splitlines() if line.startswith("{")]
 
 
-def python(folder, *arguments, memory=False):
-    """Watching memory costs a little time, so it is asked for only in long runs."""
+def python(folder, *arguments, memory=False, code=None):
+    """Watching memory costs a little time, so it is asked for only in long runs. `code` is another checkout."""
     started, peak, done = time.perf_counter(), [0], threading.Event()
     process = subprocess.Popen(
-        [sys.executable, *map(str, arguments)], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [sys.executable, *map(str, arguments)],
+        cwd=folder,
+        env=os.environ | ({"PYTHONPATH": str(code)} if code else {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
     )
 
     def watch():
@@ -88,5 +94,5 @@ def python(folder, *arguments, memory=False):
     return Process(time.perf_counter() - started, max(peak) / 2**30, out)
 
 
-def harness(folder, *arguments, memory=False):
-    return python(folder, "-m", "harness", *arguments, "--json", memory=memory)
+def harness(folder, *arguments, memory=False, code=None):
+    return python(folder, "-m", "harness", *arguments, "--json", memory=memory, code=code)

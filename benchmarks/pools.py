@@ -10,6 +10,7 @@ from sklearn.model_selection import cross_val_predict
 from benchmarks.tables import EIGHT
 from harness.core import metrics
 from harness.core.folds import Folds
+from harness.core.metrics import gini_error
 from harness.core.predictions import Predictions
 from harness.core.target import Target, Task
 from harness.selection import curation
@@ -81,7 +82,8 @@ def run(bench):
         leads.append([vetted - best, curated - by_greedy])
         bench.report(table, best_single=best, vetted=vetted, greedy=by_greedy, curated=curated)
         alarms += sum(
-            leaks.far_above(mine, other, leaks.gini_error(pool["y"], True)) for mine, other in permutations(own, 2)
+            leaks.far_above(mine, other, gini_error(Target(Task("binary"), pool["y"])))
+            for mine, other in permutations(own, 2)
         )
         for against, stack, kinds in (("an empty", Ensemble(problem), 2), ("a full", stacks[0], 3)):
             for kind in ("random column", "trained on noise", "member plus noise")[:kinds]:

@@ -11,7 +11,9 @@ from benchmarks.tables import PORTO_TEST_ROWS, porto_like
 from harness import Blend, Workspace
 from harness.encoders.pipeline import encode
 from harness.parts import usercode
-from harness.tables.cells import Spelling, conform
+from harness.tables.reading import Table
+from harness.tables.schema import Column
+from harness.tables.values import Reader
 from harness.training.predictor import leaves
 from harness.workflows.predict import bundle
 from harness.workflows.session import Session
@@ -21,7 +23,8 @@ def own_calls(folder, test):
     """Seconds inside the libraries' predict alone, on all cores, with the rows already encoded."""
     total = 0.0
     for leaf in leaves(bundle(Session(folder), None, None)["model"]):
-        candidate, typed = usercode.loads(leaf["candidate"]), conform(test, leaf["kinds"], Spelling())
+        candidate = usercode.loads(leaf["candidate"])
+        typed = Reader(Table(test)).frame(test, [Column(**stored) for stored in leaf["schema"]])
         for group in leaf["groups"]:
             table = np.ascontiguousarray(
                 encode(candidate.encoders, usercode.loads(group["encoding"])["states"], typed).table()

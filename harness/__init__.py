@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
-__all__ = ["Blend", "Candidate", "CandidateFailed", "Metric", "Neutralized", "UserError", "Workspace"]
+__version__ = "0.2.0"
+__all__ = ["Blend", "Candidate", "CandidateFailed", "Metric", "Neutralized", "UnfamiliarRows", "UserError", "Workspace"]
 
 if TYPE_CHECKING:
     from harness.candidate import Blend, Candidate, Neutralized
-    from harness.core.errors import CandidateFailed, UserError
+    from harness.core.errors import CandidateFailed, UnfamiliarRows, UserError
     from harness.core.metrics import Metric
     from harness.workspace import Workspace
 
@@ -18,6 +18,7 @@ _HOMES = {
     "Candidate": "candidate",
     "Neutralized": "candidate",
     "CandidateFailed": "core.errors",
+    "UnfamiliarRows": "core.errors",
     "UserError": "core.errors",
     "Metric": "core.metrics",
     "Workspace": "workspace",

@@ -7,9 +7,11 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness.core.errors import UserError
 from harness.core.records import Attempt, Attempts, Evaluation, Status
 from harness.storage.config import read_config
 from harness.storage.ledger import Ledger
+from harness.storage.outputs import output_path
 
 if TYPE_CHECKING:
     import subprocess
@@ -17,9 +19,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from harness.core.folds import Folds
+    from harness.dataset.understanding import Understanding
     from harness.report.plots import Plots
     from harness.tables.reading import Source
-    from harness.workflows.init import Understanding
     from harness.workflows.session import Session
     from harness.workflows.tune import Tuning
     from harness.workflows.vet import Outcome
@@ -89,13 +91,15 @@ class Workspace:
         test_predictions: Any = None,
         allow_other_folds: bool = False,
         trust: bool = False,
+        scale: str | None = None,
     ) -> Any:
         """Trains and judges names, paths, recipes, estimators, or predictions as files, arrays or Series.
 
         One candidate gives its `Attempt`, and raises if it fails. Several give a list, failures included.
+        `scale` says what imported predictions are: probability, logit, rank, score, or with exposure rate or amount.
         """
         flat = [one for given in candidates for one in (given if isinstance(given, list | tuple) else [given])]
-        options = {"all": all, "dry_run": dry_run, "name": name, "test_predictions": test_predictions}
+        options = {"all": all, "dry_run": dry_run, "name": name, "test_predictions": test_predictions, "scale": scale}
         outcomes = list(self.vet_each(*flat, **options, allow_other_folds=allow_other_folds, trust=trust))
         asked = [attempt for attempt, _ in outcomes if dry_run or not attempt.dry_run]  # not a blend's parts
         if all or len(candidates) > 1 or isinstance(candidates[0], list | tuple) or len(asked) > 1:
@@ -175,15 +179,14 @@ class Workspace:
         with self._session() as session:
             return write_vetted(session.ledger, candidate)
 
-    def _predictions(
-        self, rows: "Source | None", oof: bool, version: int | None, candidate: str | None
-    ) -> Iterator["pd.DataFrame"]:
-        from harness.workflows.predict import out_of_fold, predict
+    def _predictions(self, oof: bool, *request: Any) -> Iterator["pd.DataFrame"]:
+        from harness.workflows.predict import Request, out_of_fold, predict
 
         with self._session() as session:
-            yield from (
-                [out_of_fold(session, rows, version, candidate)] if oof else predict(session, rows, version, candidate)
-            )
+            if oof:
+                yield out_of_fold(session, Request(*request))
+            else:
+                yield from predict(session, Request(*request))
 
     def predict(
         self,
@@ -192,11 +195,16 @@ class Workspace:
         oof: bool = False,
         version: int | None = None,
         candidate: str | None = None,
+        **settings: Any,
     ) -> "pd.DataFrame":
-        """Predictions for `rows`, the test table or, with `oof`, the training rows."""
+        """Predictions for `rows`, the test table or, with `oof`, the training rows.
+
+        `version` is an earlier stack, and `candidate` one vetted candidate. `settings` are keys of `harness.toml` for
+        this call alone: unfamiliar, flag_unfamiliar, encoding, delimiter, header, sheet, decimal and day_first.
+        """
         import pandas as pd
 
-        return pd.concat(self._predictions(rows, oof, version, candidate), ignore_index=True)
+        return pd.concat(self._predictions(oof, rows, version, candidate, settings), ignore_index=True)
 
     def predict_to(
         self,
@@ -206,30 +214,23 @@ class Workspace:
         oof: bool = False,
         version: int | None = None,
         candidate: str | None = None,
+        **settings: Any,
     ) -> int:
         """Like `predict`, but streams to a file in bounded memory. Returns the number of rows."""
         from harness.tables.writing import write_table
 
-        return write_table(self._predictions(rows, oof, version, candidate), self._output(output, rows))
-
-    def _output(self, output: PathLike, *inputs: Any) -> Path:
-        from harness.core.errors import UserError
-
-        config, path = read_config(self.root), Path(output).expanduser()
-        kept = [self.root / name for name in (config.train, config.test, "harness.toml", "mlflow.db") if name]
-        kept += [Path(one) for one in inputs if isinstance(one, str | os.PathLike)]
-        if any(path.resolve() == one.resolve() for one in kept):
-            raise UserError(f"Writing to {str(output)!r} would overwrite an input. Name another file.")
-        return path
+        path = output_path(self.root, output, [rows])
+        return write_table(self._predictions(oof, rows, version, candidate, settings), path)
 
     def evaluate(
-        self, rows: "Source | None" = None, *, version: int | None = None, candidate: str | None = None
+        self, rows: "Source | None" = None, *, version: int | None = None, candidate: str | None = None, **settings: Any
     ) -> Evaluation:
-        """Scores on a labelled table, or on the sealed holdout; each look at that is recorded."""
-        from harness.workflows.predict import evaluate
+        """Scores on a labelled table, or on the sealed holdout; each look at that is recorded. See `predict`."""
+        from harness.workflows.evaluate import evaluate
+        from harness.workflows.predict import Request
 
         with self._session() as session:
-            return evaluate(session, rows, version, candidate)
+            return evaluate(session, Request(rows, version, candidate, settings))
 
     def folds(self, output: PathLike | None = None) -> "pd.DataFrame":
         """Each training row's id and fold; -1 is too early to be validated, and -2 is the holdout."""
@@ -239,7 +240,7 @@ class Workspace:
         with self._session() as session:
             table = fold_table(session)
         if output is not None:
-            write_table([table], self._output(output))
+            write_table([table], output_path(self.root, output))
         return table
 
     def splitter(self) -> "Folds":
@@ -254,7 +255,7 @@ class Workspace:
         from harness.workflows.export import export
 
         with self._session() as session:
-            return export(session, Path(output).expanduser().resolve(), version, candidate, register)
+            return export(session, output_path(self.root, output).resolve(), version, candidate, register)
 
     def plots(self) -> "Plots":
         """The report's figures, each a method that returns a matplotlib Figure."""
@@ -269,7 +270,9 @@ class Workspace:
         from harness.core.files import write_whole
         from harness.report.page import page
 
-        path = self._output(output or self.root / "report.html")
+        path = output_path(self.root, output or self.root / "report.html")
+        if path.suffix.lower() not in (".html", ".htm", "") or path.is_dir():
+            raise UserError(f"The report is an HTML page, so it can't be written as {str(path)!r}. Name a .html file.")
         write_whole(path, page(self.plots()).encode())
         return path
 

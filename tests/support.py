@@ -18,6 +18,9 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from harness import Candidate, encoders, models
+from harness.tables.reading import UNNAMED, Reading, Table
+from harness.tables.schema import Column, kind_of
+from harness.tables.values import Reader
 
 REPOSITORY = Path(__file__).parents[1]
 TREES = Candidate(models.LightGBM(n_estimators=40, learning_rate=0.1), name="trees")
@@ -39,6 +42,14 @@ def make_table(rows=1200, seed=0, task="binary"):
     cities = np.array(["Oslo", "Bern", "Lima", "São Paulo", "Rome", "Kyiv", "Doha", "Suva"])[city]
     columns = {"a": a, "b": b, "c": np.where(rng.random(rows) < 0.05, np.nan, c), "city": cities}
     return pd.DataFrame({"id": [f"r{seed}-{row}" for row in range(rows)], **columns, "y": y})
+
+
+def typed(source, kinds=None, missing=(), **reading):
+    """A table's features as training types them; `kinds` chooses the columns and overrules their kinds."""
+    table = Table(source, Reading(**reading))
+    kinds = kinds or {name: kind_of(cells, missing, table.has_types) for name, cells in table.frame.items()}
+    columns = [Column(name, kind, missing) for name, kind in kinds.items() if not name.startswith(UNNAMED)]
+    return Reader(table, columns, table.reading).frame(table.frame, columns)
 
 
 def noisy_truth(y, strength=1.0, seed=0):

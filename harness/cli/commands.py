@@ -4,7 +4,9 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
+from functools import reduce
 from typing import Any
 
 import click
@@ -32,6 +34,35 @@ def model_options(command: Command) -> Command:
     return click.option("--version", type=int, metavar="N", help="An earlier stack.")(command)
 
 
+def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator, listed in this order."""
+    return lambda command: reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+reading_options = with_options(
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where the file leaves it open."),
+    click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2024."),
+    click.option("--encoding", metavar="NAME", help="Of a CSV file that isn't UTF-8, UTF-16 or Windows-1252."),
+    click.option("--delimiter", metavar="CHARACTER", help="Between a CSV file's cells, where it is misread."),
+    click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
+    click.option("--sheet", metavar="NAME", help="The sheet to read, in a workbook with several tables."),
+)
+unfamiliar_option = click.option(
+    "--unfamiliar", type=click.Choice(["warn", "refuse", "ignore"]), help="For new rows unlike the training rows."
+)
+flag_option = click.option(
+    "--flag-unfamiliar", is_flag=True, default=None, help="Add a column that names where each row is unfamiliar."
+)
+
+
+def say_written(as_json: bool, values: dict[str, Any], text: str) -> None:
+    """Says nothing where the file is standard output itself."""
+    with suppress(OSError, ValueError):
+        if os.path.samestat(os.stat(values["file"]), os.fstat(sys.stdout.fileno())):
+            return
+    say(as_json, values, text)
+
+
 def say(as_json: bool, values: dict[str, Any], text: str) -> None:
     click.echo(printing.as_json(values) if as_json else printing.printable(text))
 
@@ -55,8 +86,8 @@ def harness() -> None:
 @click.option("--drop", metavar="COL", multiple=True, help="Never a feature. Repeatable; globs work.")
 @click.option("--categorical", metavar="GLOB", multiple=True, help="Categories, whatever they hold. Repeatable.")
 @click.option("--missing", metavar="VALUE", multiple=True, help="A value that means missing. Repeatable.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where the file leaves it open.")
-@click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2024.")
+@reading_options
+@click.option("--test-sheet", metavar="NAME", help="The test table's sheet, if it is another.")
 @click.option("--weight", metavar="COL", help="Row weights.")
 @click.option("--exposure", metavar="COL", help="Predicted amounts are proportional to this.")
 @click.option("--group", metavar="COL", help="Keep each group on one side of every split.")
@@ -66,14 +97,17 @@ def harness() -> None:
 @click.option("--folds", type=int, metavar="K", help="5 by default.")
 @click.option("--fold-column", metavar="COL", help="Take the folds from this column.")
 @click.option("--holdout", type=float, metavar="FRACTION", help="Seal this share of the rows for `evaluate`.")
+@click.option("--split-copies", is_flag=True, default=None, help="Let copies of a row fall into different folds.")
 @click.option("--task", type=click.Choice(["binary", "multiclass", "regression"]))
 @click.option("--metric", metavar="NAME", help="gini, auc, logloss, rmse, …, or FILE.py:NAME.")
 @click.option("--seed", type=int, metavar="N", help="0 by default.")
 @click.option("--tracking-uri", metavar="URL", help="Keep the record on this MLflow server.")
+@unfamiliar_option
+@flag_option
 @click.option("--new", is_flag=True, help="Start another stack in this workspace, and keep the old one.")
 @json_option
 def init(train: str | None, as_json: bool, **options: Any) -> None:
-    """Make this folder a workspace for the table TRAIN."""
+    """Make this folder a workspace for the table TRAIN. Run again, it keeps the settings that it isn't given."""
     understood = Workspace.init(train, **{name: value for name, value in options.items() if value != ()}).understood
     assert understood is not None
     following = "Wrote harness.toml. Next: `harness vet lightgbm_base`, or `harness search --budget 60`."
@@ -86,6 +120,11 @@ def init(train: str | None, as_json: bool, **options: Any) -> None:
 @click.option("--dry-run", is_flag=True, help="Record the verdict, and leave the stack alone.")
 @click.option("--test-predictions", metavar="FILE", help="The test predictions that go with an OOF file.")
 @click.option("--allow-other-folds", is_flag=True, help="Take an OOF file that was made on other folds.")
+@click.option(
+    "--scale",
+    type=click.Choice(["probability", "logit", "rank", "score", "rate", "amount"]),
+    help="What a predictions file holds, where its values leave it open.",
+)
 @click.option("--trust", is_flag=True, help="Overrule the suspicion of a leak.")
 @click.option("--name", help="Record it under this name.")
 @training_options
@@ -194,19 +233,24 @@ def write(candidate: str, as_json: bool) -> None:
 
 @harness.command()
 @click.argument("file", required=False)
-@click.option("-o", "--output", required=True, metavar="OUT", help="A .csv, .parquet or .xlsx file.")
+@click.option("-o", "--output", required=True, metavar="OUT", help="A .csv, .tsv, .parquet or .xlsx file.")
 @click.option("--oof", is_flag=True, help="The training rows' OOF predictions, with their fold.")
 @model_options
+@unfamiliar_option
+@flag_option
+@reading_options
 @json_option
 def predict(file: str | None, output: str, as_json: bool, **options: Any) -> None:
     """Predict FILE, or the test table."""
     rows = Workspace().predict_to(output, file, **options)
-    say(as_json, {"file": output, "rows": rows}, f"Wrote {rows:,} rows to {output}.")
+    say_written(as_json, {"file": output, "rows": rows}, f"Wrote {rows:,} rows to {output}.")
 
 
 @harness.command()
 @click.argument("file", required=False)
 @model_options
+@unfamiliar_option
+@reading_options
 @json_option
 def evaluate(file: str | None, as_json: bool, **options: Any) -> None:
     """Score on the labelled FILE, or on the holdout."""
@@ -220,7 +264,7 @@ def evaluate(file: str | None, as_json: bool, **options: Any) -> None:
 def folds(output: str, as_json: bool) -> None:
     """Write each training row's fold."""
     rows = len(Workspace().folds(output))
-    say(as_json, {"file": output, "rows": rows}, f"Wrote the folds of {rows:,} rows to {output}.")
+    say_written(as_json, {"file": output, "rows": rows}, f"Wrote the folds of {rows:,} rows to {output}.")
 
 
 @harness.command()
@@ -241,7 +285,7 @@ def export(output: str, as_json: bool, **options: Any) -> None:
 def report(output: str, as_json: bool) -> None:
     """Write one HTML page that explains the stack."""
     Workspace().report(output)
-    say(as_json, {"file": output}, f"Wrote {output}.")
+    say_written(as_json, {"file": output}, f"Wrote {output}.")
 
 
 @harness.command()

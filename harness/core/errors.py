@@ -25,6 +25,10 @@ class CandidateFailed(HarnessError):
         self.trace = trace
 
 
+class UnfamiliarRows(UserWarning):
+    """Rows to predict don't look like the training rows. The message names each column, with a count."""
+
+
 def examples(values: Iterable[Any], most: int = 3) -> str:
     """The first few values, quoted."""
     shown: list[str] = []

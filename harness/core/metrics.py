@@ -90,6 +90,21 @@ def gini(target: Target, predicted: np.ndarray) -> tuple[float, np.ndarray]:
     return float(score), found
 
 
+def gini_error(target: Target) -> float:
+    """The standard error of a gini near zero, which bounds that of a higher one. Heavy weights raise it."""
+    rates = target.as_rates()
+    weight = np.ones(len(rates)) if rates.weight is None else rates.weight
+    errors = []
+    for y in rates.indicators().astype(np.float64):
+        pull = weight * (y - np.average(y, weights=weight))
+        ordering = Ordering(y)
+        # Noise gives each row an even chance of any place from -1 to 1; the best order gives it this one.
+        best_place = ordering.unsort(ordering.balance(weight[ordering.order])) / weight.sum()
+        errors.append(np.sqrt(pull @ pull / 3) / (pull @ best_place or np.inf))
+    shares = np.bincount(target.y, minlength=len(errors)) if len(errors) > 1 else None
+    return float(np.average(errors, weights=shares))
+
+
 def auc(target: Target, predicted: np.ndarray) -> Measured:
     score, influence = gini(target, predicted)
     return (score + 1) / 2, influence / 2

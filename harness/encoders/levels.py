@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from harness.parts.part import State
+from harness.tables.cells import WORDS
 
-WORDS = r"^\pL[\pL .,_/&'-]+$"
 _MISSING = pa.array(["\x00"], pa.large_string())  # sorts first, and is in no real level
 
 
@@ -39,7 +39,16 @@ def fit_levels(column: pd.Series, min_count: int = 1, most: int | None = None, b
     counts = np.bincount(places, minlength=len(values))
     kept = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts >= max(min_count, 1)), most or len(counts))]
     kept = kept if by_frequency else np.sort(kept)
-    return {"values": values.take(kept), "counts": counts[kept].astype(np.int32)}
+    return {"values": _single_if_distinct(values).take(kept), "counts": counts[kept].astype(np.int32)}
+
+
+def _single_if_distinct(values: np.ndarray | pa.Array) -> np.ndarray | pa.Array:
+    """Sorted numbers as float32, unless that merges two: 0.1 is then one level from CSV and from any Parquet."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
+        return values
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32)
+    return single if (single[1:] > single[:-1]).all() else values
 
 
 def level_codes(levels: State, column: pd.Series) -> np.ndarray:
@@ -47,7 +56,9 @@ def level_codes(levels: State, column: pd.Series) -> np.ndarray:
     known = levels["values"]
     if isinstance(known, np.ndarray):
         values = column.to_numpy()
-        values = np.nan_to_num(values.astype(np.float64), nan=-np.inf) + 0.0 if values.dtype.kind == "f" else values
+        if values.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                values = (np.nan_to_num(values.astype(np.float64), nan=-np.inf) + 0.0).astype(known.dtype)
         return pc.index_in(values, value_set=pa.array(known)).fill_null(-1).to_numpy() + np.int32(1)
     places, texts = distinct(column)
     return (pc.index_in(texts, value_set=known).fill_null(-1).to_numpy() + np.int32(1))[places]

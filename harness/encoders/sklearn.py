@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from harness.core.errors import UserError
@@ -9,7 +10,7 @@ from harness.core.folds import split_rows
 from harness.core.target import Target
 from harness.encoders.base import Encoder
 from harness.models.sklearn import seeded, with_settings
-from harness.parts.matrix import Matrix
+from harness.parts.matrix import Matrix, origin_of
 from harness.parts.part import Context, State
 from harness.tables.cells import CATEGORY, NUMBER, plain
 
@@ -22,6 +23,7 @@ class Transformer(Encoder):
     """
 
     libraries = ("scikit-learn",)
+    sees_own_values = True
 
     transformer: Any = None
 
@@ -51,9 +53,13 @@ class Transformer(Encoder):
             transformer = with_settings(self.transformer, {"cv": list(split_rows(target, 5, context.seed).split())})
         rows = plain(frame)
         if hasattr(transformer, "fit_transform"):
-            return {"transformer": transformer}, Matrix.of(transformer.fit_transform(rows, target.y))
-        transformer.fit(rows, target.y)
-        return {"transformer": transformer}, Matrix.of(transformer.transform(rows))
+            made = transformer.fit_transform(rows, target.y)
+        else:
+            transformer.fit(rows, target.y)
+            made = transformer.transform(rows)
+        columns = () if hasattr(made, "tocsr") else np.asarray(made, np.float64).reshape(len(made), -1).T
+        origins = np.array([origin_of(column) for column in columns])
+        return {"transformer": transformer, "origins": origins}, Matrix.of(made, origins)
 
     def transform(self, state: State, frame: pd.DataFrame) -> Matrix:
-        return Matrix.of(state["transformer"].transform(plain(frame)))
+        return Matrix.of(state["transformer"].transform(plain(frame)), state.get("origins", 0.0))

@@ -22,6 +22,7 @@ class Sklearn(Model):
     """
 
     libraries = ("scikit-learn",)
+    sees_own_values = True
 
     estimator: Any = None
     raw: bool | None = None
@@ -56,7 +57,7 @@ class Sklearn(Model):
     def takes_raw_columns(self) -> bool:
         return self.raw if self.raw is not None else _handles_columns(self.estimator)
 
-    def _inputs(self, features: Any, scaling: State | None) -> Any:
+    def _inputs(self, features: Any, scaling: State | None, dtype: str) -> Any:
         if scaling is None:
             return plain(features)
         from sklearn.utils import get_tags
@@ -67,22 +68,23 @@ class Sklearn(Model):
             and hasattr(self.estimator, "__sklearn_tags__")
             and get_tags(self.estimator).input_tags.sparse
         )
-        return flat.table() if stays_sparse else np.ascontiguousarray(flat.table(dense=True))
+        return flat.table().astype(dtype) if stays_sparse else np.ascontiguousarray(flat.table(dense=True), dtype)
 
     def fit(self, features: Any, target: Target, context: Context) -> State:
         estimator = seeded(self.estimator, context)
         scaling = fit_scaling(features) if isinstance(features, Matrix) else None
         weights = {} if target.weight is None else {f"{_last_step(estimator)[0]}sample_weight": target.weight}
         labels = target.y if target.task.kind == "regression" else target.y.astype(np.int64)
-        estimator.fit(self._inputs(features, scaling), labels, **weights)
-        return {"estimator": estimator, "scaling": scaling}
+        dtype = "float64" if target.task.kind == "regression" else "float32"  # amounts are cast to the inputs' dtype
+        estimator.fit(self._inputs(features, scaling, dtype), labels, **weights)
+        return {"estimator": estimator, "scaling": scaling, "dtype": dtype}
 
     def load(self, state: State, task: Task, threads: int) -> Predict:
         estimator = state["estimator"]
         _set_where_present(estimator, {"n_jobs": threads}, only_unset=False)
 
         def predict(features: Any) -> np.ndarray:
-            inputs = self._inputs(features, state["scaling"])
+            inputs = self._inputs(features, state["scaling"], state.get("dtype", "float32"))
             if task.kind == "regression":
                 return as_outputs(estimator.predict(inputs))
             if hasattr(estimator, "predict_proba"):

@@ -10,6 +10,7 @@ from harness.core import limits
 from harness.parts.part import State
 
 LARGEST = 1e30  # keeps squares of differences finite in float64, and values finite in float32
+FAR_FROM_ZERO = 1000  # spreads; float32 has 16,000 steps left within one
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,14 @@ class Matrix:
         return cls(rows, *([item for piece in pieces for item in getattr(piece, sort)] for sort in sorts))
 
     @classmethod
-    def of(cls, values: Any) -> "Matrix":
-        """From a 2-D array or sparse matrix of numbers."""
+    def of(cls, values: Any, origins: np.ndarray | float = 0.0) -> "Matrix":
+        """From a sparse matrix, or from a 2-D array of numbers less each column's origin."""
         if hasattr(values, "tocsr"):
             from scipy import sparse
 
             return cls(values.shape[0], sparse=[sparse.csr_matrix(values, dtype=np.float32)])
-        columns = np.ascontiguousarray(np.asarray(values, np.float32).reshape(len(values), -1).T)
+        table = np.asarray(values, np.float64).reshape(len(values), -1) - origins
+        columns = np.ascontiguousarray(as_float32(table).T)
         return cls(len(values), numbers=list(columns))
 
     def take(self, rows: np.ndarray | None) -> "Matrix":
@@ -71,6 +73,20 @@ class Matrix:
             table[:, place : place + block.shape[1]] = block.toarray()
             place += block.shape[1]
         return table
+
+
+def origin_of(values: np.ndarray) -> float:
+    """The median of values that lie so far from zero that float32 would blur them, as 1.7e9 ± 2; else 0."""
+    if values.dtype != np.float64:
+        return 0.0
+    sample = values[:: max(len(values) // 5000, 1)]
+    sample = np.sort(sample[~np.isnan(sample)])
+    if not len(sample):
+        return 0.0
+    tenth = len(sample) // 10
+    spread = (sample[-1 - tenth] - sample[tenth]) or (sample[-1] - sample[0])
+    middle = float(sample[len(sample) // 2])
+    return middle if abs(middle) > FAR_FROM_ZERO * spread else 0.0
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:

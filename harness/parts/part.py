@@ -31,6 +31,7 @@ class Part:
     libraries: ClassVar[tuple[str, ...]] = ()  # distributions that fitting needs
     predicts_alone: ClassVar[bool] = False  # whether predicting does without them
     passes_on: ClassVar[bool] = False  # whether other keywords go to the library, which knows their names
+    sees_own_values: ClassVar[bool] = False  # whether numbers far from zero must reach it without their origin moved
 
     def __init__(self, **settings: Any) -> None:
         declared = self._declared()

@@ -1,5 +1,6 @@
 """`harness.toml`: its keys, their meaning, and their checks."""
 
+import codecs
 import tomllib
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -10,7 +11,7 @@ from harness.core.errors import UserError, unknown
 from harness.core.files import write_whole
 
 FILE = "harness.toml"
-FORMAT = 1
+FORMAT = 2
 
 
 def _key(default: Any, kind: Any, comment: str, example: Any = None, allowed: Any = None) -> Any:
@@ -24,6 +25,13 @@ _NUMBER = int | float
 
 def _one_of(*choices: str) -> tuple[Any, str]:
     return choices.__contains__, "one of " + ", ".join(map(repr, choices))
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        return bool(codecs.lookup(name))
+    except LookupError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -59,11 +67,38 @@ class Config:
     seed: int = _key(
         0, int, "Seeds the folds and every fit.", allowed=(lambda value: 0 <= value < 2**32, "from 0 to 2**32 - 1")
     )
+    split_copies: bool = _key(
+        False, bool, "Let exact copies of a row fall into different folds, however many there are."
+    )
     drop: tuple[str, ...] = _key((), list, "Columns or globs that are never features.")
     categorical: tuple[str, ...] = _key((), list, "Columns or globs that are categories, whatever they hold.")
     missing: tuple[str, ...] = _key((), list, "Feature values that mean missing, besides empty cells, NA and the like.")
     decimal: str | None = _key(None, str, "The decimal mark, where a file leaves it open.", ",", _one_of(".", ","))
     day_first: bool | None = _key(None, bool, "Whether 01/02/2024 is in February, where a file leaves it open.", True)
+    encoding: str | None = _key(
+        None,
+        str,
+        "Of CSV files that aren't UTF-8 or UTF-16; Windows-1252 by default.",
+        "iso-8859-2",
+        (_is_encoding, "the name of an encoding"),
+    )
+    delimiter: str | None = _key(
+        None,
+        str,
+        "Between the cells of every CSV file; found in each by default.",
+        ";",
+        (lambda value: len(value) == 1 and value.isascii(), "one character"),
+    )
+    header: bool | None = _key(None, bool, "Whether a table's first row names its columns; found by default.", False)
+    sheet: str | None = _key(None, str, "The sheet to read, in a workbook with several tables.", "Data")
+    test_sheet: str | None = _key(None, str, "The test table's sheet, if it is another.", "Test")
+    unfamiliar: str = _key(
+        "warn",
+        str,
+        "For new rows unlike the training rows: warn, refuse or ignore.",
+        allowed=_one_of("warn", "refuse", "ignore"),
+    )
+    flag_unfamiliar: bool = _key(False, bool, "Add a column to predictions that names where each row is unfamiliar.")
     margin: float = _key(
         1.0,
         _NUMBER,
@@ -150,6 +185,30 @@ def require_known_format(version: Any) -> None:
 
 
 def write_config(root: Path, config: Config) -> None:
+    """Writes a commented file, or changes in the user's own only the values that differ."""
+    import tomlkit
+
+    if not (root / FILE).exists():
+        write_whole(root / FILE, _commented(config).encode(), durable=True)
+        return
+    old, document = read_config(root), tomlkit.parse((root / FILE).read_text("utf-8-sig"))
+    for name, value in vars(config).items():
+        if name == "columns":
+            _update(document.setdefault(name, tomlkit.table()), value)
+        elif value is None:
+            document.pop(name, None)
+        elif value != getattr(old, name):
+            document[name] = value
+    write_whole(root / FILE, tomlkit.dumps(document).encode(), durable=True)
+
+
+def _update(table: Any, values: dict[str, str]) -> None:
+    for name in table.keys() - values.keys():
+        del table[name]
+    table.update({name: value for name, value in values.items() if table.get(name) != value})
+
+
+def _commented(config: Config) -> str:
     import tomlkit
 
     lines = []
@@ -158,4 +217,4 @@ def write_config(root: Path, config: Config) -> None:
         setting = tomlkit.dumps({key.name: key.metadata["example"] if value is None else value})
         lines.append(f"# {key.metadata['comment']}\n{'# ' if value is None else ''}{setting}\n")
     lines.append("# Each feature's kind: number, category or date. New columns are recognized by themselves.\n")
-    write_whole(root / FILE, ("".join(lines) + tomlkit.dumps({"columns": config.columns})).encode(), durable=True)
+    return "".join(lines) + tomlkit.dumps({"columns": config.columns})

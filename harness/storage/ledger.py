@@ -110,7 +110,7 @@ class Ledger:
         client.set_experiment_tag(
             self.store.experiment_id, display.NOTE, display.experiment_note(identity, self.link(page=""))
         )
-        run_id = self.start("stack history", "workspace", identity | {"format": FORMAT})
+        run_id = self.start("stack history", "workspace", {"format": 1} | identity)
         self.store.put(run_id, "rows.parquet", rows.read_bytes())
         self.finish(run_id, identity["settings"], tags={f"{OURS}ready": "yes"} | display.workspace_tags())
 

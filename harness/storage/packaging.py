@@ -20,14 +20,19 @@ def save_model(
 ) -> None:
     mlflow = import_mlflow()
     from mlflow.models import ModelSignature
-    from mlflow.types import ColSpec, Schema
+    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import AnyType
 
     # MLflow refuses integers for a double column and NaN for an integer one, so cells are typed by us instead.
     identifier = [ColSpec(AnyType(), bundle["id"], required=False)] if bundle["id"] else []
+    flag = ColSpec("string", "unfamiliar", required=False)
+    settings = {"unfamiliar": "string", "flag_unfamiliar": "boolean"}
     signature = ModelSignature(
         Schema([*identifier, *(ColSpec(AnyType(), name) for name in inputs)]),
-        Schema([*identifier, *(ColSpec("double", name) for name in outputs)]),
+        Schema(
+            [*identifier, *(ColSpec("double", name) for name in outputs), *([] if flag.name in outputs else [flag])]
+        ),
+        ParamSchema([ParamSpec(name, kind, bundle["settings"][name]) for name, kind in settings.items()]),
     )
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example")  # it would put training rows into the model

@@ -1,64 +1,73 @@
-"""Columns as one of three kinds, with the same value for a cell however its file spelt it."""
+"""Cells as values or as text, whichever library or dtype they came in."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
-from harness.core.errors import UserError, examples
-from harness.tables.dates import day_comes_first, look_like_dates, parse_dates
-from harness.tables.numbers import decimal_mark, parse_numbers, plain_numbers
-from harness.tables.reading import column_of
+from harness.core.errors import UserError
 
 NUMBER, CATEGORY, DATE = KINDS = ("number", "category", "date")
 # What pandas reads as missing, so that a file and its DataFrame agree.
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "-nan", "NULL", "null", "None", "<NA>", "#N/A", "#NA", "NaT")
-
-_FIT_FLOAT32 = (np.dtype(bool), np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16))
-
-
-@dataclass(frozen=True)
-class Spelling:
-    """How a file writes its cells."""
-
-    missing: tuple[str, ...] = ()
-    decimal: str | None = None
-    day_first: bool | None = None
-    delimiter: str | None = None  # None for a source that has types of its own
-
-    def of(self, frame: pd.DataFrame) -> "Spelling":
-        """What the frame's first rows prove wins over these settings."""
-        delimiter = frame.attrs.get("delimiter")
-        rows = max(50_000 // max(frame.shape[1], 1), 20)
-        texts = [frame[name].head(rows) for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.StringDtype)]
-        if not texts:
-            return replace(self, delimiter=delimiter)
-        cells = pd.concat(texts).dropna().drop_duplicates().str.strip().reset_index(drop=True)
-        day_first = day_comes_first(cells[look_like_dates(cells)])
-        # A comma-separated file that proves nothing has decimal points, whatever the training file had.
-        assumed = None if delimiter == "," and not cells.str.contains(r"\d,\d").any() else self.decimal
-        decimal = decimal_mark(cells) or assumed
-        return Spelling(self.missing, decimal, self.day_first if day_first is None else day_first, delimiter)
+WORDS = r"^\pL[\pL .,_/&'-]+$"  # unlike codes such as aB3, these mean the same in any letter case
+_WIDE_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
 
-def distinct_text(column: pd.Series, missing: tuple[str, ...]) -> tuple[np.ndarray, pd.Series]:
-    """Each row's place among the column's distinct, trimmed texts; -1 where it is missing."""
-    codes, values = pd.factorize(column)
-    text = pd.Series(values).astype("str").str.strip()
-    text = text if text.str.isascii().all() else text.str.normalize("NFC")  # macOS writes é as two characters
-    return _merge(codes, text.mask(text.isin(missing)))
+def from_arrow(cells: Any) -> pd.Series:
+    """An Arrow array as a Series. Long integers stay exact beside nulls."""
+    return cells.to_pandas(types_mapper=_WIDE_INTEGERS.get if cells.null_count else None, date_as_object=False)
 
 
-def _merge(codes: np.ndarray, text: pd.Series, sort: bool = False) -> tuple[np.ndarray, pd.Series]:
-    merged, values = pd.factorize(text, sort=sort)
-    return np.append(merged, -1)[codes], pd.Series(values, dtype="str")
+def usual(column: pd.Series) -> pd.Series:
+    """The same values in one of pandas' everyday dtypes. Mixed and nested values stay objects."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.SparseDtype):
+        return usual(column.sparse.to_dense())
+    if isinstance(dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
+    if isinstance(dtype, pd.IntervalDtype):
+        return column.astype("str")
+    if isinstance(dtype, pd.CategoricalDtype) and isinstance(dtype.categories, pd.IntervalIndex):
+        return column.cat.rename_categories(str)
+    if isinstance(dtype, pd.ArrowDtype) or types.is_object_dtype(dtype):
+        with suppress(pa.ArrowException, OverflowError):
+            return from_arrow(pa.array(column, from_pandas=True)).set_axis(column.index)
+    return column
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each row's place among the column's distinct values, or -1 where it has none; and those values."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        used = column.cat.remove_unused_categories().cat
+        return used.codes.to_numpy(), usual(pd.Series(used.categories))
+    try:
+        places, values = pd.factorize(column)
+    except TypeError as error:
+        raise UserError(f"Column {column.name!r} holds lists or other nested values. Give one value a cell.") from error
+    return places, pd.Series(values)
+
+
+def as_text(values: pd.Series) -> pd.Series:
+    """Text trimmed, and other values as they would be written: 7.0 is "7", and midnight has no time."""
+    if types.is_integer_dtype(values):
+        return pd.Series(pa.array(values).cast(pa.large_string()), values.index, "str")
+    if types.is_datetime64_any_dtype(values):  # pandas would choose one format for all of them
+        return values.map(str, na_action="ignore").astype("str").str.removesuffix(" 00:00:00")
+    text = values.astype("str")
+    if types.is_float_dtype(values):
+        return text.str.removesuffix(".0")
+    if types.is_object_dtype(values):
+        text = text.mask([isinstance(value, float) for value in values], text.str.removesuffix(".0"))
+    text = text.str.strip()
+    return text if text.str.isascii().all() else text.str.normalize("NFC")  # macOS writes é as two characters
 
 
 def as_code(text: pd.Series) -> pd.Series:
-    """One spelling for a code that readers may take as a number: 1, 1.0, 01 and True are all "1"."""
+    """One spelling for the codes that a reader may take for one number: 1, 1.0, 01 and True are all "1"."""
     if not text.str.fullmatch(r"(?i)[-+]*(0\d.*|\d+[.,]\d*)|\+.*|true|false").any():
         return text
     numeric = text.str.fullmatch(r"\+?-?\d+([.,]\d*)?").to_numpy(bool)
@@ -68,105 +77,13 @@ def as_code(text: pd.Series) -> pd.Series:
     return text.mask(numeric, digits).mask(lower == "true", "1").mask(lower == "false", "0")
 
 
-def categories(column: pd.Series, spelling: Spelling, missing: tuple[str, ...] = MISSING) -> pd.Categorical:
-    if types.is_integer_dtype(column):  # already in their one spelling
-        codes, values = pd.factorize(column)
-        text = pd.Series(pa.array(values).cast(pa.large_string()), dtype="str")
-    else:
-        codes, text = distinct_text(column, missing)
-        text = as_code(text)
-    if spelling.missing:
-        text = text.mask(text.isin(as_code(pd.Series(spelling.missing, dtype="str"))))
-    codes, levels = _merge(codes, text, sort=True)
-    return pd.Categorical.from_codes(codes, pd.Index(levels), validate=False)
-
-
-def _numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, pd.Series | None]:
-    if types.is_numeric_dtype(column):
-        return column.to_numpy(np.float64, na_value=np.nan), None
-    if types.is_timedelta64_dtype(column):
-        return column.dt.total_seconds().to_numpy(), None
-    either = spelling.delimiter == ";"
-    if isinstance(column.dtype, pd.StringDtype) and (spelling.decimal or ("" if either else ".")) == ".":
-        values = plain_numbers(column)
-        if values is not None:
-            return values, None
-    codes, text = distinct_text(column, MISSING + spelling.missing)
-    values, others = parse_numbers(text, str(column.name), spelling.decimal, either)
-    return np.append(values, np.nan)[codes], others
-
-
-def numbers(column: pd.Series, spelling: Spelling) -> np.ndarray:
-    """float64, with NaN for what is missing or infinite."""
-    values, others = _numbers(column, spelling)
-    _refuse(column, others, "numbers")
-    declared = pd.to_numeric(pd.Series(spelling.missing), errors="coerce") if spelling.missing else []
-    unusable = np.isinf(values) | np.isin(values, declared)
-    return np.where(unusable, np.nan, values) if unusable.any() else values
-
-
-def _dates(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, pd.Series | None]:
-    if types.is_datetime64_any_dtype(column):
-        return (column.dt.tz_convert(None) if column.dt.tz else column).to_numpy("datetime64[us]"), None
-    codes, text = distinct_text(column, MISSING + spelling.missing)
-    values, others = parse_dates(text, str(column.name), spelling.day_first)
-    return np.append(values, np.datetime64("NaT"))[codes], others
-
-
-def dates(column: pd.Series, spelling: Spelling) -> np.ndarray:
-    values, others = _dates(column, spelling)
-    _refuse(column, others, "dates")
-    return values
-
-
-def _refuse(column: pd.Series, others: pd.Series | None, holds: str) -> None:
-    if others is not None and len(others):
-        raise UserError(
-            f"Column {column.name!r} holds {holds}, but also {examples(others)}. Mend those cells, declare them "
-            "with --missing VALUE, or make the column a category with --categorical NAME (both at init)."
-        )
-
-
-def kind_of(column: pd.Series, spelling: Spelling) -> str:
-    """A few stray texts don't make a category of numbers or dates: converting then names them."""
-    if types.is_datetime64_any_dtype(column):
-        return DATE
-    if types.is_numeric_dtype(column) or types.is_timedelta64_dtype(column):
-        return NUMBER
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return CATEGORY
-    if spelling.delimiter and plain_numbers(column) is not None:
-        return NUMBER
-    text = distinct_text(column, MISSING + spelling.missing)[1].rename(column.name)
-    if len(text) and look_like_dates(text.head(1000)).mean() > 0.9:
-        return DATE if len(parse_dates(text.head(1000), "", True)[1]) < len(text) else CATEGORY
-    if spelling.delimiter is None and types.infer_dtype(column) == "string" and text.str.fullmatch(r"-?\d+").all():
-        return CATEGORY if len(text) else NUMBER  # digits that a typed source stores as text are codes
-    if len(parse_numbers(text.head(200), str(column.name), ".", False)[1]) > 100 and not text.str.contains(",").any():
-        return CATEGORY
-    strays = len(parse_numbers(text, str(column.name), spelling.decimal, False)[1])
-    return NUMBER if strays == 0 or (strays <= 3 and len(text) > 20) else CATEGORY
-
-
-def conform(frame: pd.DataFrame, kinds: Mapping[str, str], spelling: Spelling) -> pd.DataFrame:
-    """The named columns, typed and in that order. Numbers are float32 where that loses nothing."""
-    typed: dict[str, np.ndarray | pd.Categorical] = {}
-    for name, kind in kinds.items():
-        column = column_of(frame, name)
-        if kind == NUMBER and not spelling.missing and column.dtype in _FIT_FLOAT32:
-            typed[name] = column.to_numpy(np.float32)
-        elif kind == NUMBER:
-            values = numbers(column, spelling)
-            with np.errstate(over="ignore"):
-                compact = values.astype(np.float32)
-            typed[name] = compact if ((compact == values) | np.isnan(values)).all() else values
-        else:
-            typed[name] = dates(column, spelling) if kind == DATE else categories(column, spelling)
-    return pd.DataFrame(typed, index=pd.RangeIndex(len(frame)), copy=False)
+def without_point_zero(text: pd.Series) -> pd.Series:
+    """Undoes what a float column does to whole numbers: "7.0" is "7"."""
+    return text.str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
 
 
 def typed_kinds(frame: pd.DataFrame) -> dict[str, str]:
-    """The kinds of a frame that `conform` made."""
+    """The kind of each column of a frame that a schema has typed."""
     by_letter = {"f": NUMBER, "M": DATE}
     return {name: by_letter.get(dtype.kind, CATEGORY) for name, dtype in frame.dtypes.items()}
 

@@ -4,19 +4,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.api import types
 
 from harness.core.errors import UserError, examples
-from harness.tables.cells import as_code
+from harness.tables.cells import as_code, as_text
 
 
 def id_text(ids: pd.Series) -> pd.Series:
     """Ids as text. Nothing is read as missing or as a number, but 7.0 from a float column is 7."""
-    if types.is_float_dtype(ids) and (ids.dropna() % 1 == 0).all():
-        ids = ids.astype("Int64")
-    if types.is_integer_dtype(ids):
-        ids = pd.Series(pa.array(ids).cast(pa.large_string()), dtype="str")
-    return ids.astype("str").fillna("").str.strip().reset_index(drop=True)
+    return as_text(ids).fillna("").reset_index(drop=True)
 
 
 def require_unique(ids: pd.Series, label: str) -> None:

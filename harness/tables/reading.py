@@ -1,17 +1,20 @@
-"""Any table as DataFrames. Cells of CSV and Excel files stay text: `cells` gives them their types."""
+"""Any file or frame as DataFrames. Typed values stay as they are, and CSV cells stay text for a schema to read."""
 
 import csv
 import io
+import json
 import os
 import re
-import statistics
 import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import filterfalse, islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,170 +23,233 @@ from pandas.io.common import get_handle
 
 from harness.core import limits
 from harness.core.errors import UserError, examples, unknown
+from harness.core.files import existing, parts_of
+from harness.tables import layout
+from harness.tables.cells import as_text, from_arrow, usual
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pd.Series | np.ndarray
-PARQUET, EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
-SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".bz2", ".xz", ".zip", ".npy", *PARQUET, *EXCEL)
+Source: TypeAlias = Any  # a path, a pandas or polars frame or series, an Arrow table, or an array
+PARQUET, EXCEL, COMPRESSED = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods"), (".gz", ".bz2", ".xz", ".zip")
+SUFFIXES = (".csv", ".tsv", ".txt", ".npy", *COMPRESSED, *PARQUET, *EXCEL)
 UNNAMED = "Unnamed: "
-_SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 20, 60
-_NUMBER = re.compile(r"[-+]?(\d+[.,]\d*(e[-+]?\d+)?|\d+e[-+]?\d+)", re.IGNORECASE)
 
 
-def existing(path: str | os.PathLike[str]) -> Path:
-    path = Path(path).expanduser()
-    if not path.is_file():
-        beside = [str(other) for other in path.parent.iterdir() if other.is_file()] if path.parent.is_dir() else []
-        raise unknown("file", str(path), beside) if beside else UserError(f"There is no file {str(path)!r}.")
-    return path
+@dataclass(frozen=True)
+class Reading:
+    """What the user says of a file where it leaves something open. Each is a key of `harness.toml`."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
 
 
-def read_table(source: Source) -> pd.DataFrame:
-    chunks, rows = [], 0
-    for chunk in read_chunks(source, None):
-        limits.check("rows", rows := rows + len(chunk))
-        chunks.append(chunk)
-    table = pd.concat(chunks, ignore_index=True) if len(chunks) > 1 else chunks[0]
-    return table.drop(columns=[name for name in table if name.startswith(UNNAMED) and table[name].isna().all()])
+class Table:
+    """A source of rows that can be gone through again. With `rows`, CSV and Parquet files are never held whole.
 
+    Once rows have been read, `delimiter` and `encoding` describe a CSV file, and `indexes` names the columns
+    that were a DataFrame's index.
+    """
 
-def read_chunks(source: Source, rows: int | None) -> Iterator[pd.DataFrame]:
-    """At least one frame. With `rows`, CSV and Parquet files are never held whole."""
-    if not isinstance(source, str | os.PathLike):
-        frame = _tidy(pd.DataFrame(source), "The table")
-        yield from (frame[start : start + (rows or len(frame))] for start in range(0, len(frame) or 1, rows or 2**62))
-        return
-    path = existing(source)
-    suffix = path.suffix.lower()
-    reader = _parquet if suffix in PARQUET else _excel if suffix in EXCEL else _npy if suffix == ".npy" else _csv
-    try:
-        for chunk in reader(path, rows):
-            yield _tidy(chunk, path.name)
-    except (ValueError, EOFError, OSError, csv.Error, zipfile.BadZipFile) as error:
-        raise UserError(f"{path.name} can't be read: {error}. Mend that, or save it as UTF-8 CSV.") from error
+    def __init__(self, source: Source, reading: Reading | None = None, rows: int | None = None) -> None:
+        self.reading, self._source, self._rows = reading or Reading(), source, rows
+        self.path = existing(source) if isinstance(source, str | os.PathLike) else None
+        self.label = self.path.name if self.path else "The table"
+        self.has_types = True
+        self.delimiter: str | None = None
+        self.encoding: str | None = None
+        self.indexes: list[str] = []
 
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """All the rows, without the columns that have neither a name nor a value."""
+        chunks = []
+        for chunk in self.chunks():
+            limits.check("rows", chunk.index.stop)
+            chunks.append(chunk)
+        whole = pd.concat(chunks, ignore_index=True) if len(chunks) > 1 else chunks[0]
+        return whole.drop(columns=[name for name in whole if name.startswith(UNNAMED) and whole[name].isna().all()])
 
-def _tidy(frame: pd.DataFrame, label: str) -> pd.DataFrame:
-    limits.check("columns", frame.shape[1])
-    names = [str(name).strip() or f"{UNNAMED}{place}" for place, name in enumerate(frame.columns)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(f"{label} has more than one column named {examples(repeated)}. Rename or remove them.")
-    frame = frame.set_axis(names, axis=1)
-    named_index = frame.index.name if frame.index.name not in names else None
-    if named_index is not None:  # `set_index("id")` is common: keep it findable, but never as a feature
-        frame = frame.assign(**{str(named_index): frame.index})
-        frame.attrs["index"] = str(named_index)
-    return frame.reset_index(drop=True)
+    def chunks(self) -> Iterator[pd.DataFrame]:
+        """At least one frame. The index counts the table's rows from 0."""
+        if "frame" in vars(self):
+            yield from self._slices(self.frame)
+            return
+        start = 0
+        try:
+            for piece in self._pieces():
+                yield from self._slices(self._tidy(piece, start))
+                start += len(piece)
+        except (ValueError, EOFError, OSError, csv.Error, zipfile.BadZipFile) as error:
+            undecodable = isinstance(error, UnicodeError) or "invalid UTF8" in str(error)
+            cause = f"it isn't {self.encoding} throughout. Name its encoding with --encoding" if undecodable else error
+            raise UserError(f"{self.label} can't be read: {str(cause).rstrip('.')}.") from error
 
+    def _slices(self, frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        step = self._rows or len(frame) or 1
+        return (frame.iloc[start : start + step] for start in range(0, len(frame) or 1, step))
 
-def _npy(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
-    yield pd.DataFrame(np.load(path, allow_pickle=False))
-
-
-def _parquet(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
-    import pyarrow.parquet as pq
-
-    with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-        if rows is None or not file.metadata.num_rows:
-            limits.check("rows", file.metadata.num_rows)
-            yield file.read().to_pandas(split_blocks=True, self_destruct=True)
+    def _pieces(self) -> Iterator[pd.DataFrame]:
+        if self.path is None:
+            yield _in_memory(self._source)
+        elif self.path.suffix.lower() in PARQUET or self.path.is_dir():
+            yield from self._parquet(self.path)
+        elif self.path.suffix.lower() == ".npy":
+            yield pd.DataFrame(np.load(self.path, allow_pickle=False))
         else:
-            yield from (batch.to_pandas() for batch in file.iter_batches(rows))
+            self.has_types = False
+            yield from (self._excel if self.path.suffix.lower() in EXCEL else self._csv)(self.path)
+
+    def _tidy(self, frame: pd.DataFrame, start: int) -> pd.DataFrame:
+        limits.check("columns", frame.shape[1])
+        names = [str(name).strip() or f"{UNNAMED}{place}" for place, name in enumerate(frame.columns)]
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise UserError(f"{self.label} has more than one column named {examples(repeated)}. Rename or remove them.")
+        columns = dict(zip(names, (column for _, column in frame.items())))
+        for level, name in enumerate(frame.index.names):  # `set_index("id")` is common
+            if name is not None and str(name) not in names:
+                columns[str(name)] = pd.Series(frame.index.get_level_values(level))
+                self.indexes = list(dict.fromkeys([*self.indexes, str(name)]))
+            elif name is None and self.has_types and not isinstance(frame.index, pd.RangeIndex):
+                columns[f"{UNNAMED}index {level}"] = pd.Series(frame.index.get_level_values(level))
+        rows = pd.RangeIndex(start, start + len(frame))
+        return pd.DataFrame({name: usual(column).array for name, column in columns.items()}, rows, copy=False)
+
+    def _parquet(self, path: Path) -> Iterator[pd.DataFrame]:
+        import pyarrow.parquet as pq
+
+        for part in parts_of(path):
+            with pq.ParquetFile(part, pre_buffer=False, buffer_size=1 << 20) as file:
+                schema, length, start = file.schema_arrow, file.metadata.num_rows, 0
+                limits.check("rows", 0 if self._rows else length)
+                if index := json.loads((schema.metadata or {}).get(b"PANDAS_ATTRS", "{}")).get("index"):
+                    self.indexes = [index]  # how format 1 saved a DataFrame's index
+                partition = dict(re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(path).as_posix()))
+                for batch in file.iter_batches(self._rows) if self._rows and length else [file.read()]:
+                    frame = _from_arrow_table(batch).assign(**partition)
+                    # Consecutive ids are stored as a range, which Arrow restores only for a whole file.
+                    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+                        if isinstance(index, dict) and index["name"] is not None:
+                            ids = pd.RangeIndex(index["start"], index["stop"], index["step"], name=index["name"])
+                            frame.index = ids[start : start + len(frame)] if len(ids) == length else frame.index
+                    start += len(frame)
+                    yield frame
+
+    def _excel(self, path: Path) -> Iterator[pd.DataFrame]:
+        from python_calamine import CalamineError
+
+        try:
+            sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine")
+        except CalamineError as error:
+            raise ValueError(error) from error
+        tables = [name for name, sheet in sheets.items() if min(sheet.shape) > 1] or list(sheets)[:1]
+        wanted = self.reading.sheet
+        if len(tables) > 1 and wanted is None:
+            raise ValueError(f"it has tables on several sheets ({examples(tables, 8)}). Name one with --sheet")
+        if len(tables) > 1 and wanted not in sheets:
+            raise unknown(f"sheet in {self.label} named", str(wanted), tables)
+        sheet = sheets[wanted if wanted in sheets else tables[0]]
+        top = sheet.head(layout.TOP_ROWS).apply(as_text).to_numpy().tolist()
+        skipped, names = layout.find_header(top, self.reading.header)
+        body = sheet[skipped:].mask(sheet == "", None).set_axis(names, axis=1)
+        yield layout.without_totals(layout.without_filler(body), self.label)
+
+    def _csv(self, path: Path) -> Iterator[pd.DataFrame]:
+        import pyarrow.csv
+
+        self.encoding = self.encoding or _encoding(path, self.reading.encoding or "cp1252")
+        with _opened(path) as file:
+            text = io.TextIOWrapper(file, self.encoding, newline="")
+            start = "".join(text.readlines(10_000))
+            if "\0" in start:
+                raise ValueError("it isn't text, or needs --encoding")
+            self.delimiter = self.reading.delimiter or _delimiter(start)
+            text.seek(0)
+            parser = csv.reader(text, delimiter=self.delimiter)
+            top = [(row, parser.line_num) for row in islice(parser, layout.TOP_ROWS)]
+        skipped, names = layout.find_header([row for row, _ in top], self.reading.header)
+        limits.check("columns", len(names))
+        if len(top) < layout.TOP_ROWS and not any(any(row) for row, _ in top[skipped:]):
+            yield pd.DataFrame(columns=names, dtype="str")
+            return
+        places = [str(place) for place in range(len(names))]
+        options = (
+            pyarrow.csv.ReadOptions(
+                skip_rows=top[skipped - 1][1] if skipped else 0,
+                column_names=places,
+                encoding=self.encoding.removesuffix("-sig"),
+                block_size=8 << 20,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(places, pa.large_string()), strings_can_be_null=True, null_values=[""]
+            ),
+        )
+
+        def frame_of(batches: list[pa.RecordBatch]) -> pd.DataFrame:
+            return layout.without_filler(pa.Table.from_batches(batches).to_pandas().set_axis(names, axis=1))
+
+        with _opened(path) as file:
+            batches: list[pa.RecordBatch] = []
+            for batch in pyarrow.csv.open_csv(file, *options):
+                if sum(map(len, batches)) >= (self._rows or 1_000_000):
+                    yield frame_of(batches)
+                    batches = []
+                batches.append(batch)
+            yield layout.without_totals(frame_of(batches), self.label)
 
 
-def _excel(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
-    from python_calamine import CalamineError
-
-    try:
-        sheets = pd.read_excel(path, None, header=None, dtype=str, keep_default_na=False, engine="calamine")
-    except CalamineError as error:
-        raise ValueError(error) from error
-    filled = {name: sheet for name, sheet in sheets.items() if min(sheet.shape) > 1} or dict(islice(sheets.items(), 1))
-    if len(filled) > 1:
-        raise ValueError(f"it has tables on several sheets ({examples(filled)}), and only one can be meant")
-    (sheet,) = filled.values()
-    skipped, names = _find_header(sheet.head(_SAMPLE_ROWS).to_numpy().tolist())
-    yield _text_frame(sheet[skipped:].replace("", None).set_axis(names, axis=1), "\t")
-
-
-def _csv(path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
-    import charset_normalizer
-    import clevercsv
-    import pyarrow.csv
-
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
     with get_handle(path, "rb", compression="infer", is_text=False) as opened:
-        sample = opened.handle.read(_SAMPLE_BYTES)
-    if len(sample) == _SAMPLE_BYTES:
-        sample = sample[: sample.rfind(b"\n") // 2 * 2]  # never end inside a character
-    text = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None or "\0" in str(text):
-        raise ValueError("it isn't text in UTF-8, UTF-16 or Windows-1252")
-    lines = list(islice(io.StringIO(str(text), newline=""), _SAMPLE_ROWS))
-    dialect = clevercsv.Sniffer().sniff("".join(lines)[-100_000:], delimiters=[",", ";", "\t", "|"])
-    delimiter = (dialect and dialect.delimiter) or ","
-    parser = csv.reader(lines, delimiter=delimiter)
-    parsed = [(row, parser.line_num) for row in parser]
-    skipped, names = _find_header([row for row, _ in parsed])
-    limits.check("columns", len(names))
-    places = [str(place) for place in range(len(names))]
-    options = {
-        "read_options": pyarrow.csv.ReadOptions(
-            skip_rows=parsed[skipped - 1][1] if skipped else 0,
-            column_names=places,
-            encoding=text.encoding,
-            block_size=8 << 20,
-        ),
-        "parse_options": pyarrow.csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=True,
-            invalid_row_handler=lambda row: "error" if row.text.strip(' \t,;|"\x1a') else "skip",
-        ),
-        "convert_options": pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(places, pa.large_string()), strings_can_be_null=True, null_values=[""]
-        ),
-    }
-    if not any(any(row) for row, _ in parsed[skipped:]) and len(lines) < _SAMPLE_ROWS:
-        yield _text_frame(pd.DataFrame(columns=names, dtype="str"), delimiter)
-        return
-    with get_handle(path, "rb", compression="infer", is_text=False) as opened:
-        batches: list[Any] = []
-        for batch in pyarrow.csv.open_csv(opened.handle, **options):
-            if sum(map(len, batches)) >= (rows or 1_000_000):
-                yield _text_frame(pa.Table.from_batches(batches).to_pandas().set_axis(names, axis=1), delimiter)
-                batches = []
-            batches.append(batch)
-        yield _text_frame(pa.Table.from_batches(batches).to_pandas().set_axis(names, axis=1), delimiter)
+        yield opened.handle
 
 
-def _find_header(rows: list[list[str]]) -> tuple[int, list[str]]:
-    """How many rows come before the data, and the column names. Titles and notes above them are narrower."""
-    filled = {place: [bool(cell.strip()) for cell in row] for place, row in enumerate(rows)}
-    filled = {place: cells for place, cells in filled.items() if any(cells)}
-    if not filled:
-        raise ValueError("it is empty")
-    width = statistics.mode(len(cells) for cells in reversed(filled.values()))
-    full_width = {place: cells for place, cells in filled.items() if len(cells) == width}
-    used = np.any(list(full_width.values()), axis=0)
-    # A header names every column in use, but for a leading index.
-    complete = (place for place, cells in full_width.items() if np.all(np.array(cells)[used][1:]))
-    wide = (place for place, cells in full_width.items() if sum(cells) > used.sum() / 2)
-    place = next(wide, None) if used.sum() > 4 else next(complete, None)
-    place = next(iter(full_width)) if place is None else place
-    if all(_NUMBER.fullmatch(cell.strip()) for cell in rows[place][-1:]):  # numbers from the first row on
-        return place, [str(number) for number in range(width)]
-    if any(len(cells) >= width - 1 > 2 and all(cells) for above, cells in filled.items() if above < place):
-        raise ValueError(f"its header has another number of cells than the {width} of its rows")
-    return place + 1, rows[place]
+def _encoding(path: Path, otherwise: str) -> str:
+    """UTF-8 or UTF-16 if the file is that, and `otherwise` if not."""
+    import chardet
+
+    with _opened(path) as file:  # ASCII says nothing, and the first accent may be in the last row
+        telling = filterfalse(bytes.isascii, iter(partial(file.read, 1 << 16), b""))
+        content = b"".join(islice(telling, 5))
+    known = ["utf-8", "utf-8-sig", "utf-16", otherwise]
+    found = chardet.detect(content, include_encodings=known, no_match_encoding=otherwise, compat_names=False)
+    return found["encoding"] or "utf-8"
 
 
-def _text_frame(frame: pd.DataFrame, delimiter: str) -> pd.DataFrame:
-    """Without empty rows, and without the headers that joining files leaves behind."""
-    first = frame.iloc[:, 0].str.strip()
-    suspects = frame[first.isna() | first.isin(["", frame.columns[0].strip()])]
-    if len(suspects):
-        cells = suspects.fillna("").apply(lambda column: column.str.strip()).to_numpy()
-        header = np.array([name.strip() for name in frame.columns], object)
-        frame = frame.drop(suspects.index[(cells == "").all(axis=1) | (cells == header).all(axis=1)])
-    frame.attrs["delimiter"] = delimiter
+def _delimiter(text: str) -> str:
+    """The one that makes the most regular table of the text."""
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    dialects = [SimpleDialect(delimiter, '"', "") for delimiter in ",;\t|"]
+    scores = ConsistencyDetector().compute_consistency_scores(text, dialects)
+    return max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter
+
+
+def _skip_if_blank(row: Any) -> str:
+    return "error" if row.text.strip(' \t,;|"\x1a') else "skip"
+
+
+def _in_memory(source: Source) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame | pd.Series | np.ndarray | list | dict):
+        return pd.DataFrame(source)
+    if hasattr(source, "schema") and hasattr(source, "__arrow_c_stream__"):
+        return _from_arrow_table(pa.table(source))
+    if hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__"):
+        return from_arrow(pa.chunked_array(source)).to_frame(getattr(source, "name", None) or 0)
+    raise UserError(f"A table is a path, a pandas or polars frame, an Arrow table or an array, not {type(source)}.")
+
+
+def _from_arrow_table(table: Any) -> pd.DataFrame:
+    frame = table.to_pandas(split_blocks=True, date_as_object=False)
+    frame.attrs = {}
+    for name, cells in zip(table.column_names, table.columns):
+        if cells.null_count and pa.types.is_integer(cells.type) and name in frame:
+            frame[name] = from_arrow(cells).array
     return frame
 
 
@@ -202,5 +268,13 @@ def _plain(name: str) -> str:
 def column_of(frame: pd.DataFrame, name: str, role: str = "column") -> pd.Series:
     found = find_column(name, frame)
     if found is None:
-        raise unknown(role, name, list(frame.columns))
+        raise UserError(f"{unknown(role, name, list(frame.columns))}{header_hint(frame)}")
     return frame[found]
+
+
+def header_hint(frame: pd.DataFrame) -> str:
+    """A sentence for an error about a column, where the names suggest that the first row is the cause."""
+    if list(frame.columns[:2]) == ["0", "1"]:
+        return " A file with no header has columns named 0, 1, …; if it has one, say --header."
+    is_data = any(re.fullmatch(r"-?[\d.,]+", name) for name in frame.columns)
+    return " If the file has no header, say --no-header." if is_data else ""

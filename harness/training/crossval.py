@@ -20,7 +20,6 @@ from harness.core.predictions import Predictions
 from harness.core.target import times_exposure
 from harness.parts import usercode
 from harness.parts.part import State
-from harness.tables.cells import typed_kinds
 from harness.training.data import TrainingData
 from harness.training.executors import Executor
 from harness.training.jobs import Job, bags_of, seed_of, training_rows
@@ -64,7 +63,7 @@ class CrossValidation:
         self.imports = sorted(contents.libraries)
         names = {"numpy", "pandas", *self.imports, *(name for part in candidate.parts for name in part.libraries)}
         self.versions = {"harness": __version__} | {name: _version(name) for name in sorted(names - {"sklearn"})}
-        read = [(name, data.column_hashes[name]) for name in self.columns]
+        read = [(name, data.column_hashes[name], data.schema[name].missing) for name in self.columns]
         self.key = hash_of(contents.digest, self.versions, data.rows_hash, read)
         inputs = (
             self.columns,
@@ -88,7 +87,7 @@ class CrossValidation:
         """What it takes to fit this candidate again, and to tell whether its columns have changed."""
         return {
             "candidate": self._job.recipe,
-            "kinds": typed_kinds(self.data.frame[self.columns]),
+            "schema": self.data.stored_schema(self.columns),
             "hashes": {name: self.data.column_hashes[name] for name in self.columns},
             "versions": self.versions,
             "imports": self.imports,
@@ -183,7 +182,7 @@ class CrossValidation:
         groups: dict[tuple[int, bytes], list[State]] = {}
         for job, fit in fits:
             groups.setdefault((job.fold, fit["encoding"]), []).append(
-                {name: fit[name] for name in ("model", "classes", "factors")}
+                {name: fit[name] for name in ("model", "classes", "factors", "origin") if name in fit}
             )
         bags = {job.fold: job.bag + 1 for job, _ in fits}
         return [

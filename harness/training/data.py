@@ -1,8 +1,10 @@
 """The rows that training may see. A sealed holdout is never among them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import joblib
 import pandas as pd
@@ -10,6 +12,7 @@ import pandas as pd
 from harness.core.files import whole_file
 from harness.core.folds import Folds
 from harness.core.target import Target
+from harness.tables.schema import Column
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,11 @@ class TrainingData:
     seed: int
     column_hashes: dict[str, str]
     rows_hash: str  # of everything but the frame
+    schema: dict[str, Column]  # how the frame was read
+
+    def stored_schema(self, names: Iterable[str]) -> list[dict[str, Any]]:
+        """What a model keeps, so that it reads these columns of new rows as they were read here."""
+        return [self.schema[name].stored for name in names]
 
     def save(self, path: Path) -> None:
         with whole_file(path) as scratch:

@@ -6,23 +6,41 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import UserError, examples
-from harness.tables.cells import Spelling, conform, kind_of, plain
-from harness.tables.reading import read_table
+from harness.tables.cells import CATEGORY, plain, typed_kinds
+from harness.tables.reading import Table
+from harness.tables.schema import Column, kind_of
+from harness.tables.values import Reader
 
 Function = Callable[[pd.DataFrame], pd.DataFrame]
 
 
-def apply_function(function: Function, frame: pd.DataFrame, kinds: Mapping[str, str] | None = None) -> pd.DataFrame:
-    """Its result, typed. `kinds` are those that it gave in training."""
+def apply_function(
+    function: Function, frame: pd.DataFrame, kinds: Mapping[str, str] | None = None, merges: bool = False
+) -> pd.DataFrame:
+    """Its result, typed. `kinds` are those that it gave in training; `merges` is for a member of format 1."""
     made = function(plain(frame))
     if not isinstance(made, pd.DataFrame) or not made.index.equals(pd.RangeIndex(len(frame))):
         raise UserError("A features function must return a DataFrame with the same rows, in the same order.")
-    made = read_table(made)
-    return conform(made, kinds or {name: kind_of(made[name], Spelling()) for name in made}, Spelling())
+    table = Table(made.reset_index(drop=True))
+    kinds = kinds or _kinds_made(table.frame, typed_kinds(frame))
+    columns = [Column(name, kind, merges=merges) for name, kind in kinds.items()]
+    return Reader(table, rows_alone=True).frame(table.frame, columns)
 
 
-def require_row_by_row(function: Function, frame: pd.DataFrame, whole: pd.DataFrame, kinds: Mapping[str, str]) -> None:
+def _kinds_made(made: pd.DataFrame, given: Mapping[str, str]) -> dict[str, str]:
+    kinds = {}
+    for name, cells in made.items():
+        stays_category = given.get(name) == CATEGORY and isinstance(cells.dtype, pd.StringDtype)
+        kind = CATEGORY if stays_category else kind_of(cells)
+        if kind is None:
+            raise UserError(f"The features function puts lists or other nested values in {name!r}. Give one a cell.")
+        kinds[name] = kind
+    return kinds
+
+
+def require_row_by_row(function: Function, frame: pd.DataFrame, whole: pd.DataFrame, merges: bool) -> None:
     """Refuses a function whose value for a row depends on the other rows: new rows would get other features."""
+    kinds = typed_kinds(whole)
     rng = np.random.default_rng(0)
     gaps = frame.isna()
     with_gaps = np.unique(gaps.loc[:, gaps.any()].idxmax().to_numpy(int))  # filling by the mean shows only there
@@ -32,7 +50,10 @@ def require_row_by_row(function: Function, frame: pd.DataFrame, whole: pd.DataFr
     ]
     for rows in samples:
         try:
-            alone, expected = (plain(apply_function(function, frame.take(rows), kinds)), plain(whole.take(rows)))
+            alone, expected = (
+                plain(apply_function(function, frame.take(rows), kinds, merges)),
+                plain(whole.take(rows)),
+            )
             differing = [name for name in whole if not _same(alone[name], expected[name])]
             how = f"gives other values of {examples(differing)}" if differing else ""
         except Exception as error:

@@ -19,12 +19,13 @@ def model_task(task: Task, present: list[int]) -> Task:
 
 def load_fit(model: Model, state: State | None, fit: State, task: Task, threads: int) -> Predict:
     """Predicts on the true scale, per unit of exposure, with a column for every class."""
-    present, factors = fit["classes"], np.array(fit["factors"])
+    present, factors, origin = fit["classes"], np.array(fit["factors"]), fit.get("origin")
     predict = state and model.load(state, model_task(task, present), threads)
 
     def on_true_scale(features: Any) -> np.ndarray:
         rows = getattr(features, "rows", None) if not hasattr(features, "columns") else len(features)
         values = np.asarray(predict(features), np.float64) if predict else np.ones((rows or 0, 1))
+        values = values + origin if origin else values
         if task.loss == "squared_log":
             return task.family.inverse(values)
         if task.kind == "regression":

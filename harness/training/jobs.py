@@ -18,7 +18,9 @@ from harness.core.files import hash_of
 from harness.core.folds import split_rows
 from harness.core.target import Target
 from harness.encoders.pipeline import encode, fit_encoders
+from harness.models import Model
 from harness.parts import usercode
+from harness.parts.matrix import origin_of
 from harness.parts.part import Context, State
 from harness.resamplers import Bag, repeated
 from harness.tables.cells import typed_kinds
@@ -91,12 +93,14 @@ def _remembered(key: tuple[Any, ...], make: Callable[[], tuple[Any, int]]) -> An
     return _memory[key][0]
 
 
-def _columns(candidate: Candidate, frame: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+def _columns(candidate: Candidate, data: TrainingData, names: list[str]) -> tuple[pd.DataFrame, int]:
+    frame = data.frame[names]
     if candidate.features is None:
         return frame, 0
-    made = apply_function(candidate.features, frame)
+    merges = any(data.schema[name].merges for name in names)
+    made = apply_function(candidate.features, frame, merges=merges)
     made = made[candidate.choose(list(made))]
-    require_row_by_row(candidate.features, frame, made, typed_kinds(made))
+    require_row_by_row(candidate.features, frame, made, merges)
     return made, int(made.memory_usage().sum())
 
 
@@ -162,12 +166,22 @@ def _renumbered(target: Target, present: list[int]) -> Target:
     return replace(target, task=model_task(target.task, present), y=np.searchsorted(present, target.y).astype(np.int8))
 
 
+def _origin(model: Model, target: Target) -> float:
+    """What to take off amounts that lie far from zero: the libraries keep labels in float32."""
+    is_linear = target.task.loss in ("squared", "absolute")
+    return origin_of(target.y) if is_linear and not model.sees_own_values else 0.0
+
+
+def _measured_from(origin: float, target: Target) -> Target:
+    return replace(target, y=target.y - origin) if origin else target
+
+
 def _run(data: TrainingData, table: str, job: Job, threads: int) -> State:
     candidate: Candidate = _remembered(("recipe", job.digest), lambda: (usercode.loads(job.recipe), len(job.recipe)))
     model = candidate.model.replace(**job.settings) if job.settings else candidate.model
     if not model.can_weigh() and (data.target.weight is not None or data.target.exposure is not None):
         raise NotApplicable(f"{model.label} can't take row weights or exposure, and this workspace has them.")
-    frame = _remembered((table, job.encoding), lambda: _columns(candidate, data.frame[job.columns]))
+    frame = _remembered((table, job.encoding), lambda: _columns(candidate, data, job.columns))
     encoding, features, target, held_features, held = _remembered(
         (table, job.encoding, job.fold, job.pilot), lambda: _encode_fold(candidate, data, frame, job, threads)
     )
@@ -179,9 +193,12 @@ def _run(data: TrainingData, table: str, job: Job, threads: int) -> State:
     features, target, factors = _in_bag(features, target, bags[job.bag], model.can_weigh(), context.rng)
     present = np.flatnonzero(factors).tolist()
     one_class = target.task.kind != "regression" and len(present) < 2
+    origin = _origin(model, target)
+    target = _measured_from(origin, target)
     started = time.perf_counter()
     if job.pilot:
-        validation = _pilot_validation(held_features, _for_fitting(data.target.take(held)), factors)
+        held_target = _measured_from(origin, _for_fitting(data.target.take(held)))
+        validation = _pilot_validation(held_features, held_target, factors)
         settings = (
             {}
             if one_class or not validation
@@ -189,7 +206,13 @@ def _run(data: TrainingData, table: str, job: Job, threads: int) -> State:
         )
         return {"settings": settings, "seconds": time.perf_counter() - started}
     state = None if one_class else model.fit(features, _renumbered(target, present), context)
-    fit: State = {"encoding": encoding, "classes": present, "factors": factors[present].tolist(), "oof": None}
+    fit: State = {
+        "encoding": encoding,
+        "classes": present,
+        "factors": factors[present].tolist(),
+        "origin": origin,
+        "oof": None,
+    }
     if len(held):
         fit["oof"] = load_fit(model, state, fit, data.target.task, threads)(held_features).astype(
             data.target.task.dtype

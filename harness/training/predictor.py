@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.core.errors import UserError, examples
 from harness.core.families import CLIP
 from harness.core.target import Task, per_exposure, times_exposure
 from harness.encoders.pipeline import encode
 from harness.parts import usercode
 from harness.parts.matrix import scaled, without_codes
 from harness.parts.part import State
-from harness.tables.cells import KINDS, Spelling, conform
-from harness.tables.labels import amounts
-from harness.tables.reading import column_of, find_column
+from harness.tables.reading import Reading, Source, Table, find_column
+from harness.tables.schema import Column
 from harness.training.features import apply_function
 from harness.training.fitted import load_fit
+from harness.training.intake import Intake, TypedChunk
 
 THREADED_ROWS = 10_000  # fewer aren't worth a thread of their own
+FLAG = "unfamiliar"
 
 
 def leaves(model: State) -> Iterator[State]:
@@ -50,7 +50,7 @@ def linear_basis(projection: State, frame: pd.DataFrame) -> Any:
 class Trained:
     def __init__(self, model: State, task: Task) -> None:
         self.candidate = usercode.loads(model["candidate"])
-        self.kinds = model["kinds"]
+        self._merges = any(column.get("merges") for column in model["schema"])
         self.groups = [
             (
                 usercode.loads(group["encoding"]),
@@ -62,7 +62,7 @@ class Trained:
 
     def prepare(self, typed: pd.DataFrame) -> pd.DataFrame:
         function = self.candidate.features
-        return apply_function(function, typed, self.groups[0][0]["kinds"]) if function else typed
+        return apply_function(function, typed, self.groups[0][0]["kinds"], self._merges) if function else typed
 
     def predict_group(self, place: int, frame: pd.DataFrame) -> np.ndarray:
         encoding, fits, share = self.groups[place]
@@ -71,70 +71,66 @@ class Trained:
 
 
 class Predictor:
+    """A stack or one candidate, ready to predict. Each member reads new rows by the schema that it was trained on."""
+
     def __init__(self, bundle: State, cores: int | None = None) -> None:
         self.bundle, self.model = bundle, bundle["model"]
         self.task = Task(**bundle["task"])
-        self.spelling = Spelling(**bundle["spelling"])
         self.cores = cores or os.cpu_count() or 1
+        self._exposure = Column(**bundle["exposure"]) if bundle["exposure"] else None
+        self._schemas = _schemas(self.model)
+        self._read = list(dict.fromkeys(column for schema in self._schemas.values() for column in schema))
         trained = {leaf["run_id"]: leaf for leaf in leaves(self.model) if "groups" in leaf}
         self._trained = {run_id: Trained(leaf, self.task) for run_id, leaf in trained.items()}
 
     @property
     def columns(self) -> list[str]:
         """Every column that new rows must have."""
-        exposure = [self.bundle["exposure"]] if self.bundle["exposure"] else []
-        return list(dict.fromkeys([*(name for name, _ in _wanted(self.model)), *exposure]))
+        return list(dict.fromkeys(column.name for column in (*self._read, self._exposure) if column))
 
-    def parts(self, frame: pd.DataFrame, given: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
-        """The predictions of the stack and of all in it, by run id. `given` has those of imported members."""
-        if absent := [name for name in self.columns if find_column(name, frame) is None]:
-            raise UserError(
-                f"The rows to predict lack {len(absent)} column(s) that the model needs: {examples(absent, 8)}."
-            )
-        spelling = self.spelling.of(frame)
-        exposure = self.bundle["exposure"] and amounts(column_of(frame, self.bundle["exposure"]), spelling, "exposure")
-        if exposure is not None and (exposure < 0).any():
-            raise UserError(f"{(exposure < 0).sum():,} row(s) have a negative {self.bundle['exposure']!r}.")
-        wanted = set(_wanted(self.model))  # members may have read one column as different kinds
-        typed = {kind: conform(frame, {name: kind for name, its in wanted if its == kind}, spelling) for kind in KINDS}
+    def intake(self, table: Table, told: Reading | None = None, rows_alone: bool = False) -> Intake:
+        return Intake(table, self._read, self._exposure, told, rows_alone)
 
-        def columns(kinds: Mapping[str, str]) -> pd.DataFrame:
-            return pd.DataFrame({name: typed[kind][name] for name, kind in kinds.items()}, copy=False)
-
-        inputs = {run_id: one.prepare(columns(one.kinds)) for run_id, one in self._trained.items()}
+    def parts(self, chunk: TypedChunk, given: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
+        """The predictions of the stack and of all in it, by run id. `given` has the chunk's of imported members."""
+        count, exposure = len(chunk.cells), chunk.exposure
+        inputs = {run_id: one.prepare(chunk.frame(self._schemas[run_id])) for run_id, one in self._trained.items()}
         groups = [(run_id, place) for run_id, one in self._trained.items() for place in range(len(one.groups))]
         # Rows are shared out too, so that five folds keep any number of cores busy.
-        step = max(-(-len(frame) // self.cores), THREADED_ROWS)
-        work = [(*group, slice(start, start + step)) for group in groups for start in range(0, len(frame), step)]
+        step = max(-(-count // self.cores), THREADED_ROWS)
+        work = [(*group, slice(start, start + step)) for group in groups for start in range(0, count, step)]
 
         def predict(item: tuple[str, int, slice]) -> np.ndarray:
             return self._trained[item[0]].predict_group(item[1], inputs[item[0]][item[2]])
 
         tiny = None if exposure is None else np.maximum(exposure, 1e-300)
-        rates = {run_id: per_exposure(values, tiny) for run_id, values in (given or {}).items()}
-        rates |= {run_id: np.zeros((len(frame), self.task.outputs)) for run_id in self._trained}
+        as_rates = {leaf["run_id"] for leaf in leaves(self.model) if leaf.get("per_exposure")}
+        rates = {
+            run_id: per_exposure(values, None if run_id in as_rates else tiny)
+            for run_id, values in (given or {}).items()
+        }
+        rates |= {run_id: np.zeros((count, self.task.outputs)) for run_id in self._trained}
         with ThreadPoolExecutor(self.cores) as threads:
-            for (run_id, _, rows), values in zip(work, (threads.map if step < len(frame) else map)(predict, work)):
+            for (run_id, _, rows), values in zip(work, (threads.map if step < count else map)(predict, work)):
                 rates[run_id][rows] += values
 
         def combine(model: State) -> np.ndarray:
             if model["run_id"] not in rates:
-                rates[model["run_id"]] = self._combine(model, [combine(part) for part, _ in model["parts"]], columns)
+                rates[model["run_id"]] = self._combine(model, [combine(part) for part, _ in model["parts"]], chunk)
             return rates[model["run_id"]]
 
         combine(self.model)
         return {run_id: times_exposure(values, exposure) for run_id, values in rates.items()}
 
-    def _combine(self, model: State, values: list[np.ndarray], columns: Any) -> np.ndarray:
+    def _combine(self, model: State, values: list[np.ndarray], chunk: TypedChunk) -> np.ndarray:
         weights, family = [weight for _, weight in model["parts"]], self.task.family
         if "intercept" in model:
             links = [weight * family.link(one.T.astype(np.float64)) for weight, one in zip(weights, values)]
             return family.inverse(np.array(model["intercept"])[:, None] + np.sum(links, axis=0)).T
         total = np.sum([weight * one for weight, one in zip(weights, values)], axis=0)
         if projection := model.get("projection"):
-            total -= (
-                linear_basis(projection, columns(projection["kinds"])) @ projection["weights"] + projection["offset"]
-            )
+            basis = linear_basis(projection, chunk.frame(self._schemas[model["run_id"]]))
+            total -= basis @ projection["weights"] + projection["offset"]
         return clip_to_range(total, self.task)[0]
 
     def output(self, values: np.ndarray, ids: pd.Series | None) -> pd.DataFrame:
@@ -145,13 +141,45 @@ class Predictor:
             table.insert(0, self.bundle["id"], ids.reset_index(drop=True), allow_duplicates=True)
         return table
 
-    def predict(self, frame: pd.DataFrame, given: Mapping[str, np.ndarray] | None = None) -> pd.DataFrame:
-        values = self.parts(frame, given)[self.model["run_id"]] if len(frame) else np.empty((0, self.task.outputs))
-        found = self.bundle["id"] and find_column(self.bundle["id"], frame)
-        return self.output(values, frame[found] if found else None)
+    def outputs(
+        self, intake: Intake, unfamiliar: str, flag: bool, given: Mapping[str, np.ndarray] | None = None
+    ) -> Iterator[pd.DataFrame]:
+        """The output for each chunk of a table. After the last, unfamiliar rows are warned of or refused.
+
+        `given` has the imported members' predictions for the whole table, and `flag` adds a column that names where
+        each row is unfamiliar.
+        """
+        for chunk in intake:
+            rows = slice(chunk.cells.index.start, chunk.cells.index.stop)
+            values = np.empty((0, self.task.outputs))
+            if len(chunk.cells):
+                brought = {run_id: whole[rows] for run_id, whole in (given or {}).items()}
+                values = self.parts(chunk, brought)[self.model["run_id"]]
+            found = self.bundle["id"] and find_column(self.bundle["id"], chunk.cells)
+            table = self.output(values, chunk.cells[found] if found else None)
+            if flag:
+                table.insert(table.shape[1], FLAG, chunk.flags(), allow_duplicates=True)
+            yield table
+        intake.conclude(unfamiliar)
+
+    def predict(self, rows: Source) -> pd.DataFrame:
+        """The output for a whole table, with no word on unfamiliar rows."""
+        return pd.concat(self.outputs(self.intake(Table(rows)), "ignore", flag=False), ignore_index=True)
 
 
-def _wanted(model: State) -> Iterator[tuple[str, str]]:
-    yield from (model.get("projection") or model).get("kinds", {}).items()
-    for part, _ in model.get("parts", ()):
-        yield from _wanted(part)
+def _schemas(root: State) -> dict[str, list[Column]]:
+    """The columns that each part of a model reads, by run id. Parts that read one alike share it."""
+    shared: dict[Any, Column] = {}
+    schemas: dict[str, list[Column]] = {}
+    waiting = [root]
+    while waiting:
+        model = waiting.pop(0)
+        waiting += [part for part, _ in model.get("parts", ())]
+        reading = model.get("projection") or model
+        schemas[model.get("run_id", "")] = schema = []
+        for stored in reading.get("schema", ()):
+            column = Column(**stored)
+            values = reading.get("hashes", {}).get(column.name)  # the same values give the same levels and profile
+            key = (column.name, column.kind, column.missing, column.spelling, column.style, column.merges, values)
+            schema.append(shared.setdefault(key, column))
+    return schemas

@@ -19,8 +19,8 @@ from harness.encoders.pipeline import fit_encoders
 from harness.parts.matrix import fit_scaling
 from harness.parts.part import Context, State
 from harness.selection.scoring import Score, Scorer
-from harness.tables.cells import typed_kinds
 from harness.training.crossval import CrossValidation
+from harness.training.data import load_data
 from harness.training.predictor import Trained, clip_to_range, linear_basis
 from harness.workflows.candidates import Named
 from harness.workflows.session import Session
@@ -75,7 +75,9 @@ def _rates(session: Session, predictions: Predictions) -> np.ndarray:
 
 
 def _linear_part(session: Session, projection: State) -> np.ndarray:
-    basis = linear_basis(projection, session.data.frame[list(projection["kinds"])])
+    names = [column["name"] for column in projection["schema"]]
+    table = session.table_for({"hashes": dict.fromkeys(names, "")} | projection)  # format 1 kept no hashes here
+    basis = linear_basis(projection, load_data(table).frame[names])
     return basis @ projection["weights"] + projection["offset"]
 
 
@@ -85,7 +87,12 @@ def _projection(session: Session, columns: Any, rates: np.ndarray, known: np.nda
 
     frame = session.data.frame[matching(session.data.frame, columns)]
     states, matrix = fit_encoders((), frame, session.data.target, Context(), max(len(frame) // 1000, 2))
-    projection = {"kinds": typed_kinds(frame), "states": states, "scaling": fit_scaling(matrix)}
+    projection = {
+        "schema": session.data.stored_schema(frame),
+        "hashes": {name: session.data.column_hashes[name] for name in frame},
+        "states": states,
+        "scaling": fit_scaling(matrix),
+    }
     fit = Ridge(alpha=1e-3, tol=1e-8).fit(linear_basis(projection, frame)[known].astype(np.float64), rates[known])
     return projection | {"weights": np.atleast_2d(fit.coef_).T, "offset": fit.intercept_ - rates[known].mean(axis=0)}
 
@@ -127,8 +134,8 @@ def _fold_models(session: Session, attempt: Attempt, folds: Folds) -> Callable[[
         return lambda fold: np.sum([share * part(fold) for part, share in zip(parts, recipe["weights"])], 0) - linear
     training = retraining(session, attempt)
     if folds is not session.data.folds:
-        data = replace(session.data, folds=folds, rows_hash=hash_of(session.data.rows_hash, folds.of_row))
-        name = f"table-{hash_of(session.table.name, folds.of_row)}"
+        data = replace(training.data, folds=folds, rows_hash=hash_of(session.data.rows_hash, folds.of_row))
+        name = f"table-{hash_of(training.table.name, folds.of_row)}"
         if not (path := session.cache.path(name, name)).exists():
             data.save(path)
         training = CrossValidation(training.candidate, data, path, session.executor, session.cache, training.columns)
@@ -136,7 +143,7 @@ def _fold_models(session: Session, attempt: Attempt, folds: Folds) -> Callable[[
 
     def predict(fold: int) -> np.ndarray:
         trained = Trained(training.recipe | {"groups": training.models([fold])}, session.data.target.task)
-        frame = trained.prepare(session.data.frame[training.columns])
+        frame = trained.prepare(training.data.frame[training.columns])
         return np.sum([trained.predict_group(place, frame) for place in range(len(trained.groups))], axis=0)
 
     return predict

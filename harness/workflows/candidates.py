@@ -6,8 +6,8 @@ from pathlib import Path
 
 from harness.candidate import Candidate, Recipe
 from harness.core.errors import UserError, unknown
+from harness.core.files import existing
 from harness.parts.usercode import run_file
-from harness.tables.reading import existing
 
 
 @dataclass(frozen=True)

@@ -1,42 +1,34 @@
 """`init`: reads a table, says what it understood, and makes the folder a workspace."""
 
-import os
-import shutil
-from dataclasses import dataclass, replace
-from html import escape
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import harness
-from harness.core.errors import UserError
-from harness.core.files import hash_of, whole_file, write_whole
+from harness.core.errors import UserError, examples
+from harness.core.files import hash_of, write_whole
 from harness.core.metrics import METRICS, Metric, built_in
+from harness.dataset import building, inspection, labels, targets
+from harness.dataset.copies import Copies
+from harness.dataset.rows import Rows
+from harness.dataset.understanding import Understanding, describe
 from harness.parts import usercode
-from harness.storage.config import FILE, Config, read_config, write_config
+from harness.storage.config import FILE, FORMAT, Config, write_config
 from harness.storage.stores import require_usable_path
-from harness.tables import labels
-from harness.tables.cells import KINDS, conform, typed_kinds
-from harness.tables.reading import Source, column_of, existing, find_column, read_chunks, read_table
+from harness.tables.cells import NUMBER, as_text, typed_kinds
+from harness.tables.reading import Source, Table, column_of, find_column
+from harness.tables.schema import Column, kind_of
+from harness.tables.values import Reader
 from harness.training.data import TrainingData
-from harness.workflows import dataset, targets
-from harness.workflows.inspection import suspicious
+from harness.training.intake import Intake
+from harness.workflows.reinit import Earlier
 from harness.workflows.session import Session
 
-
-@dataclass(frozen=True)
-class Understanding:
-    config: Config
-    lines: list[str]
-    notes: list[str]
-
-    def __str__(self) -> str:
-        return "\n".join([*self.lines, *(f"Note: {note}" for note in self.notes)])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(str(self))}</pre>"
+TEST_ROWS = 10_000  # that are checked
+_NAMING = ("task", "metric", "greater_is_better", "prints", "settings", "environments", "folds")
+Files = dict[str, bytes]  # what will be saved in the workspace, by path
 
 
 def starters_folder() -> Path:
@@ -45,91 +37,112 @@ def starters_folder() -> Path:
     return package / "starters" if (package / "starters").is_dir() else package.parent / "candidates"
 
 
-def init(root: Path, train: Source | None, new: bool, options: dict[str, Any]) -> Understanding:
-    """Nothing is written until everything has been read and checked."""
+def init(root: Path, train: Source | None, new: bool, given: dict[str, Any]) -> Understanding:
+    """Nothing is written until everything has been read and checked. A workspace's own settings are kept."""
     require_usable_path(root)
-    old = read_config(root) if (root / FILE).exists() else None
-    if train is None:
-        if old is None or not new:
-            raise UserError("Name the training table and its target: harness init TRAIN --target COL.")
-        train = root / old.train
-        options = vars(old) | ({"test": root / old.test} if old.test else {}) | options
-    frame = read_table(train)
-    files: dict[str, Any] = {}  # what will be saved in the workspace
-    if not len(frame):
-        raise UserError("The training table has no rows.")
+    earlier = Earlier(root) if (root / FILE).exists() else None
+    if train is None and earlier is None:
+        raise UserError("Name the training table and its target: harness init TRAIN --target COL.")
+    options = earlier.under(given) if earlier else dict(given)
     if not options.get("target"):
         raise UserError("Name the column to predict with --target.")
-    test = options.get("test")
-    options |= {
-        "train": _place(root, train, "train", files),
-        "test": None if test is None else _place(root, test, "test", files),
-    }
-    config, metric = _settle(root, frame, options, files)
-    dataset.require_matches(frame, config.drop + config.categorical)
-    data, rows = dataset.build(frame, config, metric, None)
-    leaks, notes = suspicious(data.frame, data.target, config.time)
-    notes = [
-        f"{name!r} is left out: {why}. To use it, take it off `drop` in {FILE}." for name, why in leaks.items()
-    ] + notes
-    kept = [name for name in data.frame if name not in leaks]
-    data = replace(data, frame=data.frame[kept], column_hashes={name: data.column_hashes[name] for name in kept})
-    positive = data.target.task.classes[1] if config.task == "binary" else None
-    config = replace(config, drop=(*config.drop, *leaks), columns=typed_kinds(data.frame), positive=positive)
-    rows.identity["settings"] |= {"positive": positive} if positive else {}
-    config = replace(config, experiment=f"{config.target[:60]}-{hash_of(rows.identity)[:6]}")
-    if test is not None:
-        notes += _check_test(next(read_chunks(test, 10_000)), config)
-    if old and old.experiment != config.experiment and not new:
-        raise UserError(
-            f"This folder already holds the stack {old.experiment!r}, on other rows or settings. Add --new to start "
-            f"another one here; the old one stays in MLflow, and its {FILE} is kept."
-        )
-    if old:
-        config = _beside_old(root, old, config, new, options)
+    files: Files = {}
+    test = options.pop("test", None)
+    train = root / earlier.config.train if earlier and train is None else train
+    table, test_table, config = _tables(root, train, test, options, files)
+    notes: list[str] = []
+    if earlier and new:
+        config, notes = earlier.without_absent_columns(config, table.frame, given)
+    config, metric = _settle(root, table, config, options, files)
+    given_patterns = replace(config, drop=given.get("drop", ()), categorical=given.get("categorical", ()))
+    building.require_matches(table.frame, given_patterns.drop + given_patterns.categorical)
+
+    stored = earlier.rows if earlier and not new else None
+    labelled = building.read_labelled(table, config, metric, None)
+    config = replace(config, positive=labelled.target.task.classes[1] if config.task == "binary" else None)
+    if earlier and stored:
+        config, labelled = earlier.same_stack(config, labelled, metric)
+    left_out = _to_leave_out(labelled, config, earlier)
+    notes += [_left_out_note(name, why) for name, why in left_out.items()]
+    labelled = labelled.without(left_out)
+    config = replace(config, drop=(*config.drop, *left_out), columns=typed_kinds(labelled.features))
+    rows, copies = (stored, None) if stored else building.new_rows(labelled, config, metric)
+    data = building.training_data(labelled, rows, config)
+    notes += _notes(data, labelled.table, test_table, config) + _note_on_copies(copies, rows, config)
+
+    if not stored:
+        was_left_out = earlier.inferred.get("left_out", []) if earlier else []
+        chosen = {name: kind for name, kind in config.columns.items() if name not in options.get("columns", {})}
+        rows = replace(rows, inferred={"kinds": chosen, "left_out": [*was_left_out, *left_out]})
+        name = f"{config.target[:60]}-{hash_of({key: rows.identity[key] for key in _NAMING})[:6]}"
+        config = replace(config, experiment=name, format=FORMAT)
+    if earlier:
+        config = earlier.make_way(config, new)
     _write(root, config, files)
     Session(root).adopt(data, rows)
-    return Understanding(config, _describe(config, data, rows, metric), notes)
+    return Understanding(config, describe(config, data, rows, metric), notes)
 
 
-def _place(root: Path, source: Source, role: str, files: dict[str, Any]) -> str:
-    """The path that the configuration holds. A DataFrame is saved in the workspace, named by its content."""
-    if isinstance(source, str | os.PathLike):
-        path = existing(source).resolve()
+def _tables(
+    root: Path, train: Source, test: Source | None, options: dict[str, Any], files: Files
+) -> tuple[Table, Table | None, Config]:
+    """The two tables, and the options as a configuration that names them. Task and metric are still open."""
+    settings: dict[str, Any] = options | {
+        "task": "binary",
+        "metric": "gini",
+        "experiment": "unnamed",
+        "train": "unsaved",
+    }
+    if options.get("positive") is not None:
+        settings["positive"] = str(options["positive"])
+    config = Config(**settings)
+    table = Table(train, targets.reading_of(config))
+    if not len(table.frame):
+        raise UserError("The training table has no rows.")
+    config = replace(config, train=_place(root, table, "train", files))
+    if test is None:
+        return table, None, config
+    test_table = Table(test, targets.reading_of(config, for_test=True), TEST_ROWS)
+    config = replace(config, test=_place(root, test_table, "test", files))
+    if config.test == config.train and config.sheet and not config.test_sheet:
+        raise UserError("The training and test tables are in one workbook. Name the test table's with --test-sheet.")
+    return table, test_table, config
+
+
+def _place(root: Path, table: Table, role: str, files: Files) -> str:
+    """The path that the configuration holds. A table in memory is saved in the workspace, named by its content."""
+    if table.path:
+        path = table.path.resolve()
         return str(path.relative_to(root) if path.is_relative_to(root) else path)
-    frame = read_table(source)
-    frame = frame.astype({name: "str" for name, dtype in frame.dtypes.items() if dtype == "object"})
-    digest = hash_of(pd.util.hash_pandas_object(frame).to_numpy(), list(frame))[:8]
-    files[name := f"data/{role}-{digest}.parquet"] = frame
+    frame = table.frame
+    objects = {
+        name: kind_of(cells) for name, cells in frame.items() if cells.dtype == object or cells.dtype.kind == "c"
+    }
+    frame = frame.drop(columns=[name for name, kind in objects.items() if kind is None])
+    # Parquet can't mix types in a column.
+    mixed = [name for name, kind in objects.items() if kind and frame[name].dropna().map(type).nunique() > 1]
+    frame = frame.assign(**{name: as_text(frame[name]) for name in mixed})
+    content = (frame.set_index(table.indexes) if table.indexes else frame).to_parquet()
+    files[name := f"data/{role}-{hash_of(content)[:8]}.parquet"] = content
     return name
 
 
-def _settle(root: Path, frame: pd.DataFrame, options: dict[str, Any], files: dict[str, Any]) -> tuple[Config, Metric]:
-    """Fills in the task, the metric and the spelling, where the user left them open."""
-    given, task = options.pop("metric", None), options.pop("task", None)
-    options["positive"] = None if options.get("positive") is None else str(options["positive"])
-    options["experiment"] = "named once the rows are known"
-    config = Config(**options)
-    names = {role: str(column_of(frame, name).name) for role, name in config.roles.items()}
+def _settle(root: Path, table: Table, config: Config, options: dict[str, Any], files: Files) -> tuple[Config, Metric]:
+    """Fills in the columns' own names, and the task and the metric where the user left them open."""
+    given, task = options.get("metric"), options.get("task")
+    names: dict[str, Any] = {role: str(column_of(table.frame, name).name) for role, name in config.roles.items()}
     if list(names.values()).count(names["target"]) > 1:
         raise UserError(f"{names['target']!r} is the target, so it can't have another job too.")
-    spelling = targets.spelling_of(config).of(frame)
     if task is None:
-        task = (
-            "regression"
-            if config.exposure or _only_for_amounts(given)
-            else labels.infer_kind(frame[names["target"]], spelling)
-        )
+        for_amounts = config.exposure or _only_for_amounts(given)
+        task = "regression" if for_amounts else labels.infer_kind(table.frame[names["target"]], table.has_types)
+    config = replace(config, task=task, **names)
     if given is None:
         given = {"binary": "gini", "multiclass": "logloss"}.get(task, "rmse")
         if config.exposure and task == "regression":
-            given = "tweedie" if (labels.amounts(frame[names["target"]], spelling, "label") % 1).any() else "poisson"
-    found: dict[str, Any] = names | {
-        "task": task,
-        "decimal": config.decimal
-        or (spelling.decimal if spelling.decimal == "," or spelling.delimiter == ";" else None),
-    }
-    config = replace(config, day_first=spelling.day_first, **found)
+            reader = Reader(table, building.feature_columns(table, config)[0], table.reading)
+            amounts = targets.filled(reader, table.frame, Column(config.target, NUMBER), "label")
+            given = "tweedie" if (amounts % 1).any() else "poisson"
     if isinstance(given, str):
         metric = targets.metric_of(root, replace(config, metric=given))
         return replace(config, metric=metric.name if METRICS.get(metric.name) is metric else given), metric
@@ -145,69 +158,54 @@ def _only_for_amounts(metric: Any) -> bool:
         return False
 
 
-def _check_test(test: pd.DataFrame, config: Config) -> list[str]:
-    present = {name: kind for name, kind in config.columns.items() if find_column(name, test)}
-    conform(test, present, targets.spelling_of(config).of(test))
-    if config.id:
-        column_of(test, config.id, "column in the test table named")
-    absent = [name for name in config.columns if name not in present]
-    return (
-        [f"The test table lacks {', '.join(map(repr, absent))}. Models that use them can't predict it: --drop them."]
-        if absent
-        else []
-    )
+def _to_leave_out(labelled: building.Labelled, config: Config, earlier: Earlier | None) -> dict[str, str]:
+    """Columns that leak or can't be read, with the reason. A leak that the user has let back in stays in."""
+    leaks = inspection.find_leaks(labelled.features, labelled.target, config.time)
+    leaks = {name: why for name, why in leaks.items() if not (earlier and earlier.has_let_in(name))}
+    return leaks | dict.fromkeys(labelled.nested, "")
 
 
-def _beside_old(root: Path, old: Config, config: Config, new: bool, options: dict[str, Any]) -> Config:
-    """The user's own settings carry over. A new stack gets a new name, and the old file is kept."""
-    carried = ("margin", "cores", "fit_time_limit", "cache_gb", "tracking_uri", "optuna_storage", "test")
-    config = replace(config, **{name: getattr(old, name) for name in carried if options.get(name) is None})
-    if new:
-        kept = len(list(root.glob("harness.*.toml"))) + 1
-        while (root / f"harness.{kept}.toml").exists():
-            kept += 1
-        shutil.copy(root / FILE, root / f"harness.{kept}.toml")
-        config = replace(config, experiment=f"{config.experiment}-{kept + 1}")
-    return config
+def _left_out_note(name: str, why: str) -> str:
+    if not why:
+        return f"{name!r} is left out: it holds lists or other nested values. To use them, spread them over columns."
+    return f"{name!r} is left out: {why}. To use it, take it off `drop` in {FILE}."
 
 
-def _write(root: Path, config: Config, files: dict[str, Any]) -> None:
+def _notes(data: TrainingData, table: Table, test: Table | None, config: Config) -> list[str]:
+    notes, first_test_rows = [], pd.DataFrame()
+    if table.encoding == "cp1252" and not config.encoding:
+        notes.append(f"{table.label} isn't UTF-8, so it was read as Windows-1252. For another, use --encoding.")
+    if test is not None:
+        cells = next(test.chunks())
+        if config.id:
+            column_of(cells, config.id, "column in the test table named")
+        present = [column for column in data.schema.values() if find_column(column.name, cells)]
+        if absent := [name for name, column in data.schema.items() if column not in present]:
+            notes.append(
+                f"The test table lacks {examples(absent, 20)}. Models that use them can't predict it: --drop them."
+            )
+        intake = Intake(test, present, None)
+        first_test_rows = intake.take(cells).frame(present)
+        notes += [f"The test table differs. {finding}" for finding in intake.findings()]
+    return inspection.notes_on(data.frame, data.target, first_test_rows, config) + notes
+
+
+def _note_on_copies(copies: Copies | None, rows: Rows, config: Config) -> list[str]:
+    if copies is None:
+        return []
+    found = f"{copies.count:,} rows ({copies.count / len(rows.table):.0%}) are exact copies of others."
+    if "group" in rows.table:
+        return [
+            f"{found} Copies share a fold and the holdout. If new rows will be such copies too, use --split-copies."
+        ]
+    return [f"{found} Where a fold parts them, scores flatter every model that can memorize rows."]
+
+
+def _write(root: Path, config: Config, files: Files) -> None:
     for name, content in files.items():
-        with whole_file(root / name, durable=True) as scratch:
-            scratch.write_bytes(content) if isinstance(content, bytes) else content.to_parquet(scratch, index=False)
+        write_whole(root / name, content, durable=True)
     if not (root / FILE).exists():
         for starter in starters_folder().glob("*.py"):
             if not (root / "candidates" / starter.name).exists():
                 write_whole(root / "candidates" / starter.name, starter.read_bytes())
     write_config(root, config)
-
-
-def _describe(config: Config, data: TrainingData, rows: dataset.Rows, metric: Metric) -> list[str]:
-    task, y = data.target.task, data.target.y
-    if task.kind == "binary":
-        what = f"positive class {task.classes[1]!r} in {y.mean():.2%} of rows"
-    elif task.kind == "multiclass":
-        what = ", ".join(f"{name!r} {share:.1%}" for name, share in zip(task.classes, np.bincount(y) / len(y)))
-        what += " (for amounts, use --task regression)" if all(name.isdigit() for name in task.classes) else ""
-    else:
-        what = f"mean {y.mean():.6g}, from {y.min():.6g} to {y.max():.6g}"
-    how = "random" if task.kind == "regression" else "stratified"
-    for role, wording in (("group", "grouped by"), ("time", "in order of"), ("fold_column", "from")):
-        how = f"{wording} {config.roles[role]!r}" if role in config.roles else how
-    sealed = len(rows.table) - len(y)
-    lines = [
-        f"Rows      {len(rows.table):,}" + (f", of which {sealed:,} are sealed as the holdout" if sealed else ""),
-        f"Target    {config.target!r}: {task.kind}, {what}",
-        f"Metric    {metric.name} ({'higher' if metric.greater_is_better else 'lower'} is better)",
-        f"Folds     {len(data.folds)}, {'one per environment' if config.leave_environment_out else how}",
-    ]
-    lines += [
-        f"{role.capitalize():<10}{config.roles[role]!r}"
-        for role in ("id", "weight", "exposure", "environment")
-        if role in config.roles
-    ]
-    for kind, heading in zip(KINDS, ("Numbers", "Categories", "Dates")):
-        names = [name for name, its_kind in config.columns.items() if its_kind == kind]
-        shown = [f"{name} ({len(data.frame[name].cat.categories):,})" if kind == "category" else name for name in names]
-        lines += [f"{heading:<10}{', '.join(shown)}"] if names else []
-    return [f"{line[:10]} {line[10:].lstrip()}" for line in lines]

@@ -1,7 +1,5 @@
 """Why imported predictions may be too good, or point the wrong way."""
 
-import numpy as np
-
 from harness.core.records import Attempt
 from harness.storage.history import History
 from harness.workflows.session import Session
@@ -16,17 +14,9 @@ def far_above(gini: float, best_trained: float, error: float) -> bool:
     )
 
 
-def gini_error(y: np.ndarray, classes: bool) -> float:
-    """The standard error of a gini near zero, which bounds that of a higher one."""
-    if classes:
-        largest = int(np.bincount(y).max())
-        return float(np.sqrt((1 / largest + 1 / max(len(y) - largest, 1)) / 3))
-    return float(np.sqrt(1 / max(int(np.count_nonzero(y)), 1)))
-
-
 def suspicion(session: Session, attempt: Attempt, history: History, trusted: bool) -> str | None:
     target, gini = session.problem.target, attempt.ranking or 0.0
-    error = gini_error(target.y, target.task.kind != "regression")
+    error = session.gini_error
     if gini < -3 * error and gini < -0.02 and not trusted:
         other = (
             f"the probability of {target.task.classes[0]!r}: save 1 − p"

@@ -2,27 +2,54 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import loky
 import numpy as np
 import pandas as pd
 
-from harness.core.errors import UserError
-from harness.core.files import hash_of_file
-from harness.core.records import Attempt, Evaluation, Stack
+from harness.core.errors import UserError, unknown
+from harness.core.files import existing, hash_of_file
+from harness.core.records import Attempt, Stack
+from harness.dataset import targets
 from harness.parts.part import State
-from harness.selection.scoring import Score, Scorer
+from harness.storage.config import Config
 from harness.storage.history import History
 from harness.tables.ids import align, id_text
-from harness.tables.reading import Source, existing, read_chunks, read_table
+from harness.tables.reading import Reading, Source, Table
 from harness.training.predictor import Predictor, leaves
-from harness.workflows import dataset, targets
-from harness.workflows.session import Session, scores_by_environment
+from harness.workflows.session import Session
 from harness.workflows.submissions import models_of
 
 CHUNK_ROWS = 100_000
+_READING = tuple(Reading.__dataclass_fields__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which rows, by which model. `settings` are keys of `harness.toml` that hold for this request alone."""
+
+    source: Source | None = None
+    version: int | None = None
+    candidate: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in self.settings.keys() - (known := {*_READING, "unfamiliar", "flag_unfamiliar"}):
+            raise unknown("option", name, known)
+
+    def config(self, session: Session) -> Config:
+        """The workspace's settings under the request's, checked."""
+        given = {name: value for name, value in self.settings.items() if value is not None}
+        if "sheet" in given:
+            given["test_sheet"] = None
+        return replace(session.config, **given)
+
+    @property
+    def told(self) -> Reading:
+        return Reading(**{name: value for name, value in self.settings.items() if name in _READING})
 
 
 def chosen(history: History, version: int | None, candidate: str | None) -> Stack | Attempt:
@@ -51,12 +78,15 @@ def _model(session: Session, history: History, attempt: Attempt) -> State:
 def _frame(session: Session, history: History, model: State) -> State:
     """A model with what it takes to read rows and name the output."""
     assert history.identity is not None
-    settings = history.identity["settings"]
-    names = {name: settings.get(name) for name in ("target", "id", "exposure")}
-    return names | {
+    identity, config = history.identity, session.config
+    exposure = session.role_columns(identity).get("exposure")
+    return {
         "model": model,
-        "task": history.identity["task"],
-        "spelling": asdict(targets.spelling_of(session.config)),
+        "task": identity["task"],
+        "target": identity["settings"]["target"],
+        "id": identity["settings"].get("id"),
+        "exposure": exposure and exposure.stored,
+        "settings": {name: getattr(config, name) for name in ("decimal", "day_first", "unfamiliar", "flag_unfamiliar")},
     }
 
 
@@ -84,31 +114,37 @@ def cannot_predict(leaf: State, rows: str) -> UserError:
     )
 
 
-def _predictor(session: Session, version: int | None, candidate: str | None) -> Predictor:
+def predictor_of(session: Session, version: int | None, candidate: str | None) -> Predictor:
     return Predictor(bundle(session, version, candidate), session.config.cores or loky.cpu_count())
 
 
-def predict(
-    session: Session, source: Source | None, version: int | None, candidate: str | None
-) -> Iterator[pd.DataFrame]:
+def predict(session: Session, request: Request) -> Iterator[pd.DataFrame]:
     """Chunk by chunk, in the input's order."""
-    test = session.root / session.config.test if session.config.test else None
+    source, config = request.source, request.config(session)
+    test = session.root / config.test if config.test else None
     is_file = isinstance(source, str | os.PathLike) and existing(source)
-    predictor = _predictor(session, version, candidate)
+    predictor = predictor_of(session, request.version, request.candidate)
     brought = imported(predictor.model)
-    given: dict[str, np.ndarray] = {}
-    if source is not None and brought and not (test and is_file and hash_of_file(is_file) == hash_of_file(test)):
+    is_test = source is None or bool(test and is_file and test.exists() and _same_content(is_file, test))
+    reading = targets.reading_of(config, for_test=is_test)
+    if brought and not (is_test and reading.sheet == targets.reading_of(session.config, for_test=True).sheet):
         raise cannot_predict(brought[0], "rows other than the test table's")
     if source is None and test is None and (not brought or predictor.columns):
         raise UserError("Name a file to predict, or set `test` in harness.toml.")
     rows = source if source is not None else test
+    given: dict[str, np.ndarray] = {}
     if brought:
         given, bare = _test_predictions(session, brought, test)
         rows = bare if rows is None else rows
-    start = 0
-    for chunk in read_chunks(rows, CHUNK_ROWS):
-        yield predictor.predict(chunk, {run_id: values[start : start + len(chunk)] for run_id, values in given.items()})
-        start += len(chunk)
+    intake = predictor.intake(Table(rows, reading, CHUNK_ROWS), request.told)
+    yield from predictor.outputs(intake, config.unfamiliar, config.flag_unfamiliar, given)
+
+
+def _same_content(one: Path, other: Path) -> bool:
+    if one.samefile(other):
+        return True
+    same_size = one.is_dir() or one.stat().st_size == other.stat().st_size
+    return same_size and hash_of_file(one) == hash_of_file(other)
 
 
 def _test_predictions(
@@ -141,12 +177,12 @@ def _test_predictions(
     return given, bare
 
 
-def out_of_fold(session: Session, source: Source | None, version: int | None, candidate: str | None) -> pd.DataFrame:
+def out_of_fold(session: Session, request: Request) -> pd.DataFrame:
     """The training rows' predictions with their fold. Rows too early to have one are empty."""
-    if source is not None:
+    if request.source is not None:
         raise UserError("--oof gives the training rows' predictions, so it takes no file.")
     history = session.ledger.history()
-    what = chosen(history, version, candidate)
+    what = chosen(history, request.version, request.candidate)
     values = (
         session.predictions(what).oof
         if isinstance(what, Attempt)
@@ -159,59 +195,5 @@ def out_of_fold(session: Session, source: Source | None, version: int | None, ca
 
 
 def fold_table(session: Session) -> pd.DataFrame:
-    table = session.rows.table.drop(columns="label")
-    table.attrs = {}
+    table = session.rows.table.drop(columns=["label", "group"], errors="ignore")
     return table.rename(columns={"id": session.config.id})
-
-
-def evaluate(session: Session, source: Source | None, version: int | None, candidate: str | None) -> Evaluation:
-    if source is None and not session.config.holdout:
-        raise UserError("Name a labelled table: this workspace has no holdout (init --holdout FRACTION seals one).")
-    if source is None:
-        session.data  # noqa: B018  # refuses a training table whose rows have changed
-    frame = read_table(session.train_file if source is None else source)
-    frame = frame[~session.rows.open].reset_index(drop=True) if source is None else frame
-    predictor, metric = _predictor(session, version, candidate), session.metric
-    target, environments = targets.read_target(
-        frame, session.config, dataset.task_from(session.rows.identity), all_roles=False
-    )
-    if not len(target) or np.ptp(target.y) == 0:
-        raise UserError(f"The {len(target):,} row(s) to score need at least two different labels.")
-    brought = imported(predictor.model)
-    for leaf in brought:
-        if source is not None or leaf["holdout"] is None:
-            raise cannot_predict(leaf, "these rows")
-    looks = _record_look(session, predictor.model["name"]) if source is None else None
-    pieces = [
-        predictor.parts(frame[rows], {leaf["run_id"]: leaf["holdout"][rows] for leaf in brought})
-        for rows in (slice(start, start + CHUNK_ROWS) for start in range(0, len(frame), CHUNK_ROWS))
-    ]
-    scorer = Scorer(target, metric)
-    models = [predictor.model, *(part for part, _ in predictor.model.get("parts", [(predictor.model, 1)]))]
-    predicted = [np.concatenate([piece[model["run_id"]] for piece in pieces]) for model in models]
-    whole, *members = (Score.of([scorer(values)]) for values in predicted)
-    best = max(range(len(members)), key=lambda place: metric.sign * members[place].mean)
-    by_environment = scores_by_environment(target, environments, predicted[0], metric)
-    result = Evaluation(
-        metric.name,
-        whole.mean,
-        whole.se,
-        len(target),
-        {model["name"]: score.mean for model, score in zip(models[1:], members)},
-        models[best + 1]["name"],
-        *whole.gain_over(members[best], metric),
-        by_environment,
-        metric.worst(by_environment),
-        looks and looks[1],
-    )
-    if looks:
-        session.ledger.finish(
-            looks[0], {"model": predictor.model["name"]}, {"holdout_score": result.score, "holdout_se": result.score_se}
-        )
-    return result
-
-
-def _record_look(session: Session, name: str) -> tuple[str, int]:
-    """Before any score exists, so that no look goes unrecorded."""
-    session.open_record()
-    return session.ledger.start(f"holdout look at {name}", "look"), session.ledger.history().holdout_looks

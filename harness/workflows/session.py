@@ -15,24 +15,28 @@ from harness import __version__
 from harness.candidate import Candidate
 from harness.core import limits
 from harness.core.errors import UserError
-from harness.core.files import hash_of, hash_of_file
-from harness.core.metrics import Metric
+from harness.core.files import existing, hash_of, hash_of_file
+from harness.core.metrics import Metric, gini_error
 from harness.core.predictions import Predictions
 from harness.core.records import Attempt, Member, Stack
 from harness.core.target import Target
+from harness.dataset import building, targets
+from harness.dataset.rows import NEW_STACK, Rows
 from harness.parts.part import State
 from harness.selection.ensemble import Ensemble
 from harness.selection.problem import Column, Problem
+from harness.storage import format_1
 from harness.storage.cache import Cache
 from harness.storage.config import read_config
 from harness.storage.history import History
 from harness.storage.ledger import Ledger
+from harness.tables import schema
 from harness.tables.ids import id_text
-from harness.tables.reading import column_of, existing, read_chunks, read_table
+from harness.tables.reading import Table, column_of
 from harness.training.crossval import CrossValidation
 from harness.training.data import TrainingData, load_data
 from harness.training.executors import DaskExecutor, Executor
-from harness.workflows import dataset, targets
+from harness.training.intake import Intake
 
 
 class Session:
@@ -43,6 +47,7 @@ class Session:
         self._columns: dict[str, Column] = {}
         self._loaded: tuple[str, Ensemble] | None = None
         self._opened = False
+        self.witnesses: dict[str, Any] = {}  # candidates' predictions of some rows, by key; see `witnesses`
 
     def __enter__(self) -> Self:
         return self
@@ -68,18 +73,36 @@ class Session:
         """Where `init` leaves the rows, so that it needn't wait for MLflow; the first run uploads them."""
         return self.root / ".harness" / f"rows-{hash_of(self.config.experiment)}.parquet"
 
-    @cached_property
-    def rows(self) -> dataset.Rows:
+    def stored_rows(self) -> Rows | None:
+        """The rows of this stack as they were stored; None if they never were."""
         history = self.ledger.history()
         if history.identity:
-            rows = dataset.Rows.load(self.ledger.artifact(history.stacks[0].run_id, "rows.parquet"))
-        elif self._pending_rows.exists():
-            rows = dataset.Rows.load(self._pending_rows)
-        else:  # an experiment that was named in the configuration by hand
-            self.adopt(*dataset.build(read_table(self.train_file), self.config, self.metric, None))
-            return self.rows
-        dataset.require_same_settings(rows.identity, self.config)
+            return Rows.load(self.ledger.artifact(history.stacks[0].run_id, "rows.parquet"))
+        return Rows.load(self._pending_rows) if self._pending_rows.exists() else None
+
+    @cached_property
+    def rows(self) -> Rows:
+        rows = self.stored_rows()
+        if rows is None:  # an experiment that was named in the configuration by hand
+            labelled = building.read_labelled(self.train_table(), self.config, self.metric, None)
+            rows = building.new_rows(labelled, self.config, self.metric)[0]
+            self.adopt(building.training_data(labelled, rows, self.config), rows)
+        rows.require_same_settings(self.config)
         return rows
+
+    @cached_property
+    def format_1_spelling(self) -> dict[str, Any]:
+        return format_1.frozen_spelling(self.ledger, self.config)
+
+    def role_columns(self, identity: dict[str, Any]) -> dict[str, schema.Column]:
+        """How this stack reads its columns with a job, by that job."""
+        if "roles" in identity:
+            stored = {
+                role: column | {"missing": tuple(column["missing"])} for role, column in identity["roles"].items()
+            }
+        else:
+            stored = format_1.stored_roles(identity, self.format_1_spelling)
+        return {role: schema.Column(**column) for role, column in stored.items()}
 
     @cached_property
     def ids(self) -> pd.Series | None:
@@ -89,35 +112,75 @@ class Session:
     def test_ids(self) -> tuple[pd.Series | None, int]:
         """The test table's ids if it has them, and its length."""
         name, pieces, count = self.config.id, [], 0
-        for chunk in read_chunks(self.root / (self.config.test or ""), 200_000):
+        for chunk in self.test_table(200_000).chunks():
             pieces += [id_text(column_of(chunk, name))] if name else []
             count += len(chunk)
         return pd.concat(pieces, ignore_index=True) if name else None, count
+
+    @cached_property
+    def test_exposure(self) -> np.ndarray | None:
+        """The test table's exposure, where there are both."""
+        column = self.role_columns(self.rows.identity).get("exposure") if self.config.exposure else None
+        if column is None or self.config.test is None:
+            return None
+        return np.concatenate([np.asarray(chunk.exposure) for chunk in Intake(self.test_table(200_000), [], column)])
 
     @property
     def train_file(self) -> Path:
         return existing(self.root / self.config.train)
 
-    def adopt(self, data: TrainingData, rows: dataset.Rows) -> None:
+    def train_table(self) -> Table:
+        return Table(self.train_file, targets.reading_of(self.config))
+
+    def test_table(self, rows: int | None = None) -> Table:
+        return Table(self.root / (self.config.test or ""), targets.reading_of(self.config, for_test=True), rows)
+
+    def adopt(self, data: TrainingData, rows: Rows) -> None:
         """Keeps what has just been read, for the commands that follow."""
         rows.save(self._pending_rows)
         data.save(self._table_path(rows))
 
-    def _table_path(self, rows: dataset.Rows) -> Path:
+    @cached_property
+    def _train_hash(self) -> str:
+        return hash_of_file(self.train_file)
+
+    def _table_path(self, rows: Rows, columns: Any = None) -> Path:
+        """Named after all that shapes the table. `columns` stands for a member's own schema."""
         config = self.config
-        reading = (config.drop, config.categorical, config.missing, config.decimal, config.day_first, config.columns)
-        tied_to = ([rows.identity[name] for name in ("prints", "folds")], dataset.task_from(rows.identity), config.seed)
-        name = "table-" + hash_of(hash_of_file(self.train_file), reading, tied_to, __version__, pd.__version__)
+        columns = columns or (config.drop, config.categorical, config.missing, config.columns)
+        tied_to = (rows.identity["prints"], rows.identity["folds"], rows.task, config.seed)
+        versions = (__version__, pd.__version__)
+        name = "table-" + hash_of(self._train_hash, targets.reading_of(config), columns, tied_to, versions)
         return self.cache.path(name, name)
+
+    def _build(self, path: Path, columns: dict[str, schema.Column] | None = None) -> Path:
+        self.rows.require_same_settings(self.config, self.metric)
+        if not path.exists():
+            labelled = building.read_labelled(self.train_table(), self.config, self.metric, self.rows, columns)
+            building.training_data(labelled, self.rows, self.config).save(path)
+        return path
 
     @cached_property
     def table(self) -> Path:
         """The typed training rows, as the file that workers map."""
-        dataset.require_same_settings(self.rows.identity, self.config, self.metric)
-        path = self._table_path(self.rows)
-        if not path.exists():
-            dataset.build(read_table(self.train_file), self.config, self.metric, self.rows)[0].save(path)
-        return path
+        return self._build(self._table_path(self.rows))
+
+    def table_for(self, recipe: State) -> Path:
+        """The training rows as a candidate's own schema reads them, whatever the settings have become.
+
+        Where the file no longer allows that, it is the usual table, in which those columns then count as changed.
+        """
+        hashes = recipe["hashes"]
+        columns = {stored["name"]: schema.Column(**stored) for stored in recipe["schema"]}
+        if hashes.items() <= self.data.column_hashes.items():
+            return self.table
+        if building.matches(pd.DataFrame(columns=list(columns)), self.config.drop):
+            return self.table
+        described = [(one.kind, one.missing, one.spelling, one.merges, hashes[name]) for name, one in columns.items()]
+        try:
+            return self._build(self._table_path(self.rows, (list(columns), described)), columns)
+        except UserError:
+            return self.table
 
     @cached_property
     def data(self) -> TrainingData:
@@ -127,6 +190,10 @@ class Session:
     def problem(self) -> Problem:
         return Problem(self.data.target, self.data.folds, self.metric)
 
+    @cached_property
+    def gini_error(self) -> float:
+        return gini_error(self.problem.target)
+
     def open_record(self) -> None:
         """Call before the first write."""
         if not self._opened:
@@ -134,16 +201,18 @@ class Session:
             self.ledger.open(identity, self._pending_rows)
             recorded = self.ledger.history().identity or identity
             if (recorded["prints"], recorded["folds"]) != (identity["prints"], identity["folds"]):
-                raise UserError(
-                    f"The experiment {self.config.experiment!r} is on other rows or folds. {dataset.NEW_STACK}"
-                )
+                raise UserError(f"The experiment {self.config.experiment!r} is on other rows or folds. {NEW_STACK}")
             self._opened = True
 
-    def cross_validation(self, candidate: Candidate, columns: list[str] | None = None) -> CrossValidation:
-        return CrossValidation(candidate, self.data, self.table, self.executor, self.cache, columns)
+    def cross_validation(
+        self, candidate: Candidate, columns: list[str] | None = None, table: Path | None = None
+    ) -> CrossValidation:
+        data = self.data if table in (None, self.table) else load_data(table)
+        return CrossValidation(candidate, data, table or self.table, self.executor, self.cache, columns)
 
     def recipe(self, run_id: str) -> State:
-        return pickle.loads(self.ledger.artifact(run_id, "recipe.pkl").read_bytes())
+        recipe = pickle.loads(self.ledger.artifact(run_id, "recipe.pkl").read_bytes())
+        return format_1.upgraded(recipe, self.format_1_spelling) if format_1.is_old(recipe) else recipe
 
     def predictions(self, attempt: Attempt) -> Predictions:
         return Predictions(np.load(self.ledger.artifact(attempt.run_id, "oof.npy")), attempt.calibrated)

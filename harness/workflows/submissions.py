@@ -12,6 +12,7 @@ from harness.core.records import Attempt
 from harness.parts import usercode
 from harness.parts.part import State
 from harness.training.crossval import CrossValidation
+from harness.training.data import load_data
 from harness.workflows.candidates import Named
 from harness.workflows.session import Session
 from harness.workflows.source import source_or_summary
@@ -26,6 +27,7 @@ class Submission:
     files: dict[str, str] = field(default_factory=dict)
     training: CrossValidation | None = None
     trusted: bool = False
+    doubt: str | None = None  # why it is to be held back, whatever its OOF predictions show
 
 
 def parameters(candidate: Candidate) -> dict[str, Any]:
@@ -51,7 +53,11 @@ def to_train(session: Session, named: Named) -> Submission:
 
 
 def changed_columns(session: Session, recipe: State) -> list[str]:
-    return [name for name, digest in recipe.get("hashes", {}).items() if session.data.column_hashes.get(name) != digest]
+    """The columns whose values, read as a trained candidate reads them, are no longer those it was trained on."""
+    if "hashes" not in recipe:
+        return []
+    now = load_data(session.table_for(recipe)).column_hashes
+    return [name for name, digest in recipe["hashes"].items() if now.get(name) != digest]
 
 
 def models_of(session: Session, attempt: Attempt, keep: bool) -> list[State]:
@@ -72,7 +78,9 @@ def retraining(session: Session, attempt: Attempt) -> CrossValidation:
         raise UserError(
             f"{attempt.candidate} was vetted on columns that have since changed: {examples(changed)}. Vet it again."
         )
-    training = session.cross_validation(usercode.loads(recipe["candidate"]), list(recipe["kinds"]))
+    training = session.cross_validation(
+        usercode.loads(recipe["candidate"]), list(recipe["hashes"]), session.table_for(recipe)
+    )
     return training.resuming(recipe, attempt.key)
 
 

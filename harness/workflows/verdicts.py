@@ -11,6 +11,7 @@ from harness.core.errors import HarnessError
 from harness.core.metrics import gini
 from harness.core.records import Attempt
 from harness.core.target import Target, Task, per_exposure
+from harness.parts.matrix import origin_of
 from harness.selection.judge import judge
 from harness.storage.history import History
 from harness.workflows.leaks import suspicion
@@ -83,6 +84,7 @@ def conclude(session: Session, submission: Submission, dry_run: bool = False) ->
         column = session.column(attempt, submission.predictions)
         verdict, after = judge(session.ensemble(stack, history), column, session.config.margin, tries)
         doubt = suspicion(session, attempt, history, submission.trusted) if attempt.origin == "imported" else None
+        doubt = doubt or submission.doubt
         verdict = replace(verdict, accepted=False, reason=doubt) if doubt else verdict
         judged = replace(attempt, verdict=verdict, held_back=bool(doubt), dry_run=dry_run, stack_version=stack.version)
         judged = replace(judged, seconds=time.time() - started)
@@ -134,7 +136,8 @@ def _measured(session: Session, submission: Submission) -> Attempt:
 
 def _ranking(target: Target, predicted: np.ndarray) -> float:
     if target.task.outputs == 1:
-        return gini(target.as_rates(), per_exposure(predicted, target.exposure).astype(np.float32))[0]
+        rates = per_exposure(predicted, target.exposure)
+        return gini(target.as_rates(), (rates - origin_of(rates[:, 0])).astype(np.float32))[0]
     one_against_rest = [Target(Task("binary"), y.astype(np.int8), target.weight) for y in target.indicators()]
     scores = [gini(labels, predicted[:, [place]])[0] for place, labels in enumerate(one_against_rest)]
     return float(np.average(scores, weights=np.bincount(target.y, minlength=len(scores))))

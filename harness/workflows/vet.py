@@ -18,7 +18,7 @@ from harness.candidate import Blend, Candidate
 from harness.core.errors import CandidateFailed, HarnessError, NotApplicable, UserError, examples
 from harness.core.predictions import Predictions
 from harness.core.records import Attempt
-from harness.workflows import blends, candidates, imports, verdicts
+from harness.workflows import blends, candidates, imports, pairing, verdicts, witnesses
 from harness.workflows.candidates import Named
 from harness.workflows.session import Session
 from harness.workflows.submissions import Submission, changed_columns, to_train
@@ -34,12 +34,13 @@ class Options:
     test_predictions: Any = None
     allow_other_folds: bool = False
     trust: bool = False
+    scale: str | None = None
 
 
 def gather(session: Session, wanted: Sequence[Any], options: Options) -> list[Named | imports.Files]:
     """Loads everything first, so that a mistake in any of it changes nothing."""
     root, config = session.root, session.config
-    checks = (options.allow_other_folds, options.trust)
+    checks = (options.allow_other_folds, options.trust, options.scale)
     found: list[Named | imports.Files] = []
     for what in wanted:
         if imports.is_predictions(what):
@@ -54,7 +55,7 @@ def gather(session: Session, wanted: Sequence[Any], options: Options) -> list[Na
                 for path in (config.train, config.test)
                 if path and not imports.names_predictions(path)
             }
-            found += [imports.Files(*pair, *checks) for pair in imports.pair_folder(Path(what), tables)]
+            found += [imports.Files(*pair, *checks) for pair in pairing.pair_folder(Path(what), tables)]
         else:
             found.append(what if isinstance(what, Named) else candidates.load(root, what, options.name))
     found += candidates.load_all(root) if options.all else []
@@ -62,6 +63,8 @@ def gather(session: Session, wanted: Sequence[Any], options: Options) -> list[Na
         raise UserError("Name a candidate, a predictions file or a folder of them, or use --all.")
     if options.test_predictions is not None and not (len(wanted) == 1 and imports.is_predictions(wanted[0])):
         raise UserError("--test-predictions goes with one predictions file. For several, name their folder.")
+    if options.scale and not any(isinstance(item, imports.Files) for item in found):
+        raise UserError("--scale goes with predictions files.")
     return found
 
 
@@ -164,6 +167,8 @@ def vet(session: Session, wanted: Sequence[Any], options: Options) -> Iterator[O
         for place, (item, plan) in enumerate(zip(items, plans)):
             plans[place] = None  # its predictions needn't outlive its verdict
             try:
+                if isinstance(plan, imports.Files):
+                    plan = _imported(session, plan, items[place + 1 :])
                 yield from _vet_one(
                     session, plan, options.dry_run, set(keys[place + 1 :]), trainer, futures.pop(place, None)
                 )
@@ -178,6 +183,23 @@ def vet(session: Session, wanted: Sequence[Any], options: Options) -> Iterator[O
             trainer.close()
 
 
+def _imported(session: Session, files: imports.Files, later: Sequence[Any]) -> list[Submission]:
+    """A file's models, each checked against other candidates' test predictions, those of `later` files too."""
+    submissions = imports.submissions(session, files)
+
+    def still_to_come() -> Iterator[Submission]:
+        yield from submissions
+        for other in later:
+            if isinstance(other, imports.Files) and other.test is not None:
+                with suppress(UserError):  # it is reported in its turn
+                    yield from imports.submissions(session, other)
+
+    for submission in submissions:
+        if submission.recipe["test"] and not files.trusted:
+            witnesses.cross_check(session, submission, still_to_come())
+    return submissions
+
+
 def _vet_one(
     session: Session,
     plan: Any,
@@ -189,8 +211,8 @@ def _vet_one(
     if isinstance(plan, UserError):
         raise plan
     needed: list[Outcome] = []
-    if isinstance(plan, imports.Files):
-        submissions = imports.submissions(session, plan)
+    if isinstance(plan, list):
+        submissions = plan
     elif isinstance(plan, Named):
         make = blends.blend if isinstance(plan.recipe, Blend) else blends.neutralized
         submissions = [make(session, plan, lambda name: _part(session, plan, name, needed))]

@@ -15,11 +15,10 @@ from harness import Candidate, UserError, encoders, models, resamplers
 from harness.core.target import Target, Task
 from harness.encoders.pipeline import fit_encoders
 from harness.parts.part import Context
-from harness.tables.cells import Spelling, conform
 from harness.training.predictor import Predictor
 from harness.workflows.predict import bundle
 from harness.workflows.session import Session
-from tests.support import gini, make_table, require
+from tests.support import gini, make_table, require, typed
 
 MODELS = [
     models.LightGBM(),
@@ -165,7 +164,7 @@ def test_encoded_noise_says_nothing_of_its_own_rows_labels(encoder):
     noise = pd.DataFrame(
         {"first": rng.integers(800, size=3000), "second": rng.integers(30, size=3000), "x": rng.random(3000)}
     )
-    frame = conform(noise, {"first": "category", "second": "category", "x": "number"}, Spelling())
+    frame = typed(noise, {"first": "category", "second": "category", "x": "number"})
     y = (rng.random(3000) < 0.3).astype(np.int8)
     _, matrix = fit_encoders([encoder], frame, Target(Task("binary", ("0", "1")), y), Context(), 1)
     assert max(abs(gini(y, column)) for column in [*matrix.numbers, *matrix.codes]) < 0.1

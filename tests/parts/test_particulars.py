@@ -16,9 +16,8 @@ from harness.models.bitmask import BitmaskForest
 from harness.parts import networks
 from harness.parts.matrix import Matrix
 from harness.parts.part import Context
-from harness.tables.cells import Spelling, conform
 from harness.workflows.session import Session
-from tests.support import make_table, runs_of
+from tests.support import make_table, runs_of, typed
 
 BINARY = Task("binary", ("0", "1"))
 
@@ -26,7 +25,7 @@ BINARY = Task("binary", ("0", "1"))
 @pytest.fixture(scope="module")
 def rows():
     table = make_table(3000)
-    return conform(table, {"a": "number", "city": "category"}, Spelling()), Target(BINARY, table["y"].to_numpy(np.int8))
+    return typed(table, {"a": "number", "city": "category"}), Target(BINARY, table["y"].to_numpy(np.int8))
 
 
 @pytest.mark.parametrize("rare", [0, 1])
@@ -138,7 +137,7 @@ def test_encoders_agree_with_scikit_learn(rows):
 
 
 def test_target_encoding_respects_weights_groups_and_time():
-    frame = conform(pd.DataFrame({"level": np.arange(600) % 30}), {"level": "category"}, Spelling())
+    frame = typed(pd.DataFrame({"level": np.arange(600) % 30}), {"level": "category"})
     y = (np.arange(600) % 30 < 10).astype(np.int8)
 
     def encode(labels, **beside):

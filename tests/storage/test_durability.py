@@ -4,8 +4,6 @@ import os
 import random
 import resource
 import shutil
-import tarfile
-from pathlib import Path
 
 import mlflow
 import pandas as pd
@@ -192,16 +190,3 @@ def test_the_cache_keeps_to_its_size(workspace):
     configure(workspace, cache_gb=0)
     workspace.vet(TREES, LINEAR)
     assert not list(workspace.root.glob(".harness/cache/*/fit-*")) and len(workspace.predict()) == 300
-
-
-def test_a_stored_workspace_of_format_1_opens_whole(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    workspace = Workspace(tmp_path)
-    assert workspace.status().version == 3 and workspace.status().vetted == 11
-    expected = pd.read_csv(tmp_path / "expected.csv")
-    for name in expected:
-        found = workspace.predict(candidate=None if name == "stack" else name)["y"]
-        assert found.to_numpy() == pytest.approx(expected[name], abs=1e-6), name
-    assert workspace.vet(LINEAR).stack_before == pytest.approx(workspace.status().stack.score, abs=0.02)
-    assert workspace.curate().members

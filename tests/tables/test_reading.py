@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from harness import UserError
 from harness.core import limits
-from harness.tables.cells import Spelling, conform, kind_of
 from harness.tables.ids import align, id_text
-from harness.tables.reading import read_chunks, read_table
+from harness.tables.reading import Table
 from harness.tables.writing import write_table
+from tests.support import typed
 
 TABLE = pd.DataFrame(
     {
@@ -23,12 +23,6 @@ TABLE = pd.DataFrame(
     }
 )
 CLEAN = TABLE.to_csv(index=False)
-
-
-def typed(source, spelling=Spelling()):  # noqa: B008
-    frame = read_table(source)
-    spelling = spelling.of(frame)
-    return conform(frame, {name: kind_of(frame[name], spelling) for name in frame}, spelling)
 
 
 def saved(tmp_path, content, name="table.csv"):
@@ -101,22 +95,22 @@ def test_what_is_ambiguous_or_broken_is_named(tmp_path, content, message):
 
 def test_settings_settle_what_is_ambiguous(tmp_path):
     path = saved(tmp_path, "a;day\n1.234;01/02/2024\n-1;03/04/2024\n")
-    found = typed(path, Spelling(missing=("-1",), decimal=",", day_first=True))
+    found = typed(path, missing=("-1",), decimal=",", day_first=True)
     assert found.iloc[0].tolist() == [1234, pd.Timestamp("2024-02-01")] and np.isnan(found["a"][1])
 
 
 def test_chunks_cover_a_long_file(tmp_path):
     pd.DataFrame({"a": np.arange(400_000), "b": "x" * 40}).to_csv(tmp_path / "long.csv", index=False)
-    chunks = list(read_chunks(tmp_path / "long.csv", 1000))
+    chunks = list(Table(tmp_path / "long.csv", rows=1000).chunks())
     assert len(chunks) > 1 and pd.concat(chunks)["a"].astype(int).tolist() == list(range(400_000))
 
 
 def test_limits_refuse_at_once(tmp_path, monkeypatch):
     with pytest.raises(UserError, match="10,001 columns"):
-        read_table(pd.DataFrame(np.zeros((1, 10_001))))
+        next(Table(pd.DataFrame(np.zeros((1, 10_001)))).chunks())
     monkeypatch.setitem(limits.MOST, "rows", 10)
     with pytest.raises(UserError, match="32 rows are more than the limit"):
-        read_table(saved(tmp_path, CLEAN))
+        typed(saved(tmp_path, CLEAN))
 
 
 @given(st.lists(st.text("ab019 ,.", min_size=1).map(str.strip).filter(bool), min_size=3, unique=True), st.randoms())
@@ -140,7 +134,7 @@ def test_ids_match_across_readers():
 def test_written_text_stays_text(tmp_path, name):
     chunk = pd.DataFrame({"=id": ["=1+1", "00123", 'a,"b"', "9007199254740993"], "p": [0.1, 0.25, 1e-7, 1.0]})
     assert write_table([chunk[:2], chunk[2:]], tmp_path / name) == 4
-    found = read_table(tmp_path / name)
+    found = Table(tmp_path / name).frame
     assert found["=id"].tolist() == chunk["=id"].tolist() and found["p"].astype(float).tolist() == chunk["p"].tolist()
 
 

@@ -91,7 +91,7 @@ def test_dates_are_used_as_dates(new_workspace):
         ({"margn": 2}, "harness.toml: .*'margn'. Did you mean 'margin'"),
         ({"margin": "big"}, "`margin` must be a number"),
         ({"columns": {"a": "float"}}, "`columns.a`"),
-        ({"format": 2}, "format 2.*Upgrade"),
+        ({"format": 99}, "format 99.*Upgrade"),
         ({"seed": 5}, "'seed' changed"),
         ({"metric": "auc"}, "'metric' changed"),
     ],

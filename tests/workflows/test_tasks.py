@@ -25,7 +25,7 @@ def test_a_label_that_is_constant_within_groups_is_not_learnt(new_workspace):
             "y": rng.integers(2, size=500)[group],
         }
     )
-    assert new_workspace(table.drop(columns="g")).vet("lightgbm_target").score > 0.9
+    assert new_workspace(table.drop(columns="g"), split_copies=True).vet("lightgbm_target").score > 0.9
     for attempt in new_workspace(table, group="g").vet(
         "lightgbm_base", "lightgbm_target", "logistic_base", "extra_trees", "lightgbm_crosses"
     ):

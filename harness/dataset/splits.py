@@ -1,18 +1,16 @@
 """Making a workspace's folds and holdout, and checking that they can be scored."""
 
 import numpy as np
-import pandas as pd
 
 from harness.core import limits
 from harness.core.errors import UserError
 from harness.core.folds import HOLDOUT, Folds, holdout_rows, outer_folds
 from harness.core.target import Target
 from harness.storage.config import Config
-from harness.tables.reading import column_of
-from harness.workflows.targets import numbered
 
 
-def make_folds(frame: pd.DataFrame, target: Target, config: Config) -> Folds:
+def make_folds(target: Target, config: Config, given: np.ndarray | None) -> Folds:
+    """`given` holds the fold column's numbers, if there is one."""
     fixed = "fold_column" if config.fold_column else "leave_environment_out" if config.leave_environment_out else None
     if config.time and (config.group or fixed):
         raise UserError(f"`time` and `{fixed or 'group'}` each decide the folds, and can't both hold. Choose one.")
@@ -23,7 +21,7 @@ def make_folds(frame: pd.DataFrame, target: Target, config: Config) -> Folds:
     )
     rest, of_row = target.take(open_rows), np.full(len(target), HOLDOUT, np.int16)
     if fixed:
-        given = numbered(column_of(frame, config.fold_column), "fold")[0] if config.fold_column else target.environment
+        given = target.environment if given is None else given
         numbers, inverse = np.unique(np.asarray(given)[open_rows], return_inverse=True)
         limits.check("folds", len(numbers))
         of_row[open_rows] = inverse
@@ -46,7 +44,7 @@ def _require_enough(target: Target, config: Config) -> None:
     else:
         counts = {"pairs of rows": len(target) // 2}
     if target.group is not None:
-        counts["groups"] = len(np.unique(target.group))
+        counts["groups" if config.group else "distinct rows"] = len(np.unique(target.group))
     for what, count in counts.items():
         if count < config.folds:
             raise UserError(

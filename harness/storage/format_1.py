@@ -1,0 +1,59 @@
+"""Reading what format 1 stored. Its recipes had kinds in place of a schema, and took the rest from the settings."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from harness.core.errors import HarnessError
+from harness.storage.config import Config
+from harness.storage.ledger import Ledger
+
+SPELLING = "format_1_spelling.json"
+
+
+def frozen_spelling(ledger: Ledger, config: Config) -> dict[str, Any]:
+    """`missing`, `decimal` and `day_first` as they were when a later format first met this stack."""
+    root = ledger.history().stacks[0].run_id
+    if stored := ledger.store.fetch(root, SPELLING):
+        return json.loads(stored.read_bytes())
+    spelling = {"missing": config.missing, "decimal": config.decimal, "day_first": config.day_first}
+    with suppress(OSError, HarnessError):  # a workspace that can't be written can't have its settings edited
+        ledger.store.put(root, SPELLING, json.dumps(spelling).encode())
+    return spelling
+
+
+def stored_column(name: str, kind: str, spelling: dict[str, Any]) -> dict[str, Any]:
+    """A column of a schema that reads cells as format 1 did."""
+    order = {True: "day first", False: "month first", None: None}[spelling["day_first"]]
+    return {
+        "name": name,
+        "kind": kind,
+        "missing": tuple(spelling["missing"]),
+        "spelling": {"number": spelling["decimal"], "date": order}.get(kind),
+        "merges": True,
+    }
+
+
+def stored_roles(identity: dict[str, Any], spelling: dict[str, Any]) -> dict[str, Any]:
+    """The columns with a job, by that job."""
+    settings = identity["settings"]
+    amounts = ("weight", "exposure", "target") if settings["task"] == "regression" else ("weight", "exposure")
+    roles = {}
+    for role in ("target", "weight", "exposure", "group", "time", "environment", "fold_column"):
+        if name := settings.get(role):
+            kind = "date" if role == "time" else "number" if role in amounts else "category"
+            roles[role] = stored_column(name, kind, spelling | {"missing": ()})
+    return roles
+
+
+def is_old(recipe: dict[str, Any]) -> bool:
+    return "kinds" in (recipe.get("projection") or recipe)
+
+
+def upgraded(recipe: dict[str, Any], spelling: dict[str, Any]) -> dict[str, Any]:
+    """A trained or neutralized candidate's recipe with a schema."""
+    if recipe.get("projection"):
+        return recipe | {"projection": upgraded(recipe["projection"], spelling)}
+    recipe = dict(recipe)
+    schema = [stored_column(name, kind, spelling) for name, kind in recipe.pop("kinds").items()]
+    return recipe | {"schema": schema}

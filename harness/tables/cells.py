@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types
 
 from harness.core.errors import UserError
@@ -49,6 +50,12 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     except TypeError as error:
         raise UserError(f"Column {column.name!r} holds lists or other nested values. Give one value a cell.") from error
     return places, pd.Series(values)
+
+
+def places_in(text: pd.Series, known: Any) -> np.ndarray:
+    """Each text's first place among the known ones, or -1."""
+    found = pc.index_in(pa.array(text, pa.large_string()), pa.array(known, pa.large_string()), skip_nulls=True)
+    return found.fill_null(-1).to_numpy()
 
 
 def as_text(values: pd.Series) -> pd.Series:

@@ -2,11 +2,9 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from harness.core.errors import UserError, examples
-from harness.tables.cells import as_code, as_text
+from harness.tables.cells import as_code, as_text, places_in
 
 
 def id_text(ids: pd.Series) -> pd.Series:
@@ -23,17 +21,13 @@ def require_unique(ids: pd.Series, label: str) -> None:
         )
 
 
-def _places(wanted: pd.Series, found: pd.Series) -> np.ndarray:
-    return pc.index_in(pa.array(wanted), value_set=pa.array(found)).fill_null(-1).to_numpy()
-
-
 def align(wanted: pd.Series, found: pd.Series, label: str, needed: np.ndarray | None = None) -> np.ndarray:
     """For each wanted id, its row among the found ones. Ids outside the `needed` mask may be absent: -1."""
     if wanted.equals(found):
         return np.arange(len(wanted))
-    places = _places(wanted, found)
+    places = places_in(wanted, found)
     if (places < 0).any() and (loose := as_code(wanted)).is_unique:
-        places = _places(loose, as_code(found))  # some reader on the way took 00123 for 123
+        places = places_in(loose, as_code(found))  # some reader on the way took 00123 for 123
     absent = places < 0 if needed is None else (places < 0) & needed
     extra = np.ones(len(found), bool)
     extra[places[places >= 0]] = False

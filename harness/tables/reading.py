@@ -56,7 +56,7 @@ class Table:
         self.reading, self._source, self._rows = reading or Reading(), source, rows
         self.path = existing(source) if isinstance(source, str | os.PathLike) else None
         self.label = self.path.name if self.path else "The table"
-        self.has_types = True
+        self.is_chunked, self.has_types = rows is not None, True
         self.delimiter: str | None = None
         self.encoding: str | None = None
         self.indexes: list[str] = []
@@ -194,7 +194,7 @@ class Table:
 
         with _opened(path) as file:
             batches: list[pa.RecordBatch] = []
-            for batch in pyarrow.csv.open_csv(file, *options):
+            for batch in pyarrow.csv.open_csv(file if path.suffix.lower() in COMPRESSED else pa.OSFile(str(path)), *options):
                 if sum(map(len, batches)) >= (self._rows or 1_000_000):
                     yield frame_of(batches)
                     batches = []
@@ -227,7 +227,7 @@ def _delimiter(text: str) -> str:
 
     dialects = [SimpleDialect(delimiter, '"', "") for delimiter in ",;\t|"]
     scores = ConsistencyDetector().compute_consistency_scores(text, dialects)
-    return max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter
+    return max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter or ","
 
 
 def _skip_if_blank(row: Any) -> str:

@@ -7,10 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pandas.api import types
 
-from harness.tables.cells import CATEGORY, DATE, MISSING, NUMBER, WORDS, as_code, as_text, distinct, without_point_zero
+from harness.tables.cells import (
+    CATEGORY,
+    DATE,
+    MISSING,
+    NUMBER,
+    WORDS,
+    as_code,
+    as_text,
+    distinct,
+    places_in,
+    without_point_zero,
+)
 from harness.tables.spellings import NO_NUMBER, date_readings, look_like_dates, number_readings, plain_numbers
 
 FEW = 20  # a column with no more distinct numbers than this does as well as a category
@@ -34,30 +44,36 @@ class Column:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
-    def level_by_key(self) -> pd.Series:
-        """For each `loose` spelling, the one level that it fits; missing where several do."""
-        levels = pd.Series(self.levels, dtype="str")
-        keys = loose(levels)
-        return levels.mask(keys.duplicated(keep=False)).set_axis(keys)[~keys.duplicated().to_numpy()]
+    def level_keys(self) -> pd.Series:
+        """Each level's `loose` spelling."""
+        return loose(pd.Series(self.levels, dtype="str"))
 
-    def has_level(self, text: pd.Series | pd.Index) -> np.ndarray:
-        return pc.is_in(pa.array(text, pa.large_string()), self.levels).to_numpy(zero_copy_only=False)
+    @cached_property
+    def has_lookalike(self) -> np.ndarray:
+        """A mask of the levels that share their loose spelling with another, as 1 and 01 do."""
+        return self.level_keys.duplicated(keep=False).to_numpy()
 
     def categories(self, cells: pd.Series, no_value: tuple[str, ...] = MISSING) -> pd.Categorical:
         """The cells' own texts. One that training didn't have becomes a known level if exactly one fits it."""
         places, values = distinct(cells)
         text = as_text(values)
-        if not types.is_integer_dtype(values):
-            text = text.mask(text.isin(no_value))
-        if self.merges:
-            text = as_code(text)
-        if self.missing:
-            comparable = as_code if self.merges else without_point_zero
-            text = text.mask(comparable(text).isin(comparable(pd.Series(self.missing, dtype="str"))))
-        if self.levels is not None and (new := text.notna().to_numpy() & ~self.has_level(text)).any():
-            text[new] = loose(text[new]).map(self.level_by_key).fillna(text[new])
+        new = np.ones(len(text), bool) if self.levels is None else places_in(text, self.levels) < 0
+        if new.any():
+            text = self._without_missing(text, () if types.is_integer_dtype(values) else no_value)
+        if new.any() and self.levels is not None:
+            fitting = places_in(loose(text[new]), self.level_keys)
+            fits_one = ~np.append(self.has_lookalike, True)[fitting]
+            text.iloc[np.flatnonzero(new)[fits_one]] = self.levels.take(fitting[fits_one]).to_pylist()
         codes, levels = pd.factorize(text, sort=True)
         return pd.Categorical.from_codes(np.append(codes, -1)[places], pd.Index(levels, "str"), validate=False)
+
+    def _without_missing(self, text: pd.Series, no_value: tuple[str, ...]) -> pd.Series:
+        text = text.mask(text.isin(no_value))
+        text = as_code(text) if self.merges else text
+        if not self.missing:
+            return text
+        comparable = as_code if self.merges else without_point_zero
+        return text.mask(comparable(text).isin(comparable(pd.Series(self.missing, dtype="str"))))
 
 
 def loose(text: pd.Series) -> pd.Series:

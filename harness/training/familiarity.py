@@ -9,7 +9,7 @@ from pandas.api import types
 
 from harness.core.errors import UserError
 from harness.core.folds import Folds
-from harness.tables.cells import CATEGORY, NUMBER, WORDS
+from harness.tables.cells import CATEGORY, NUMBER, WORDS, places_in
 from harness.tables.reading import Table
 from harness.tables.schema import Column, loose
 
@@ -89,13 +89,16 @@ class Watch:
 
     def _odd_levels(self, column: Column, cells: pd.Series, values: pd.Categorical) -> dict[str, np.ndarray]:
         levels = pd.Series(values.categories)
-        by_level = {"unseen": ~column.has_level(levels)}
-        if by_level["unseen"].any():  # encoders take any case of a word for the word
-            new = levels[by_level["unseen"]]
-            by_level["unseen"][new.index] = ~(new.str.match(WORDS) & loose(new).isin(column.level_by_key.index))
+        places = places_in(levels, column.levels)
+        by_level = {"unseen": places < 0} if (places < 0).any() else {}
+        if by_level:  # encoders take any case of a word for the word
+            new = levels[places < 0]
+            words = new[new.str.match(WORDS)]
+            if len(words):
+                by_level["unseen"][words.index] = places_in(loose(words), column.level_keys) < 0
             self._require_same_encoding(column, new[~new.str.isascii()].head(200).tolist())
-        if types.is_numeric_dtype(cells) and column.level_by_key.hasnans:
-            by_level["merged"] = loose(levels).isin(column.level_by_key.index[column.level_by_key.isna()]).to_numpy()
+        if types.is_numeric_dtype(cells) and column.has_lookalike.any():
+            by_level["merged"] = places_in(loose(levels), column.level_keys[column.has_lookalike]) >= 0
         return {what: np.append(mask, False)[values.codes] for what, mask in by_level.items()}
 
     def _require_same_encoding(self, column: Column, unseen: list[str]) -> None:
@@ -109,7 +112,10 @@ class Watch:
             saved, read = ("cp1252", page) if guessed_here else (page, "cp1252")
             return pd.Series([text.encode(saved, "replace").decode(read, "replace") for text in unseen], dtype="str")
 
-        fits = {page: column.has_level(recoded(page)) & ~recoded(page).str.isascii().to_numpy() for page in _CODE_PAGES}
+        fits = {
+            page: (places_in(recoded(page), column.levels) >= 0) & ~recoded(page).str.isascii().to_numpy()
+            for page in _CODE_PAGES
+        }
         page = max(fits, key=lambda page: fits[page].sum())
         if fits[page].any():
             here, then = unseen[fits[page].argmax()], recoded(page)[fits[page].argmax()]

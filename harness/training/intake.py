@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,7 +55,16 @@ class Intake:
         self.reader, self._watch = Reader(table, self._needed, told, rows_alone), Watch(table)
 
     def __iter__(self) -> Iterator[TypedChunk]:
-        return map(self.take, self.table.chunks())
+        """The next chunk is read and typed while the caller works on this one."""
+        chunks = map(self.take, self.table.chunks())
+        if not self.table.is_chunked:
+            yield from chunks
+            return
+        with ThreadPoolExecutor(1) as reading:
+            following = reading.submit(next, chunks, None)
+            while (chunk := following.result()) is not None:
+                following = reading.submit(next, chunks, None)
+                yield chunk
 
     def take(self, cells: pd.DataFrame) -> TypedChunk:
         names = dict.fromkeys(column.name for column in self._needed)

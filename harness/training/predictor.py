@@ -114,13 +114,15 @@ class Predictor:
             for (run_id, _, rows), values in zip(work, (threads.map if step < count else map)(predict, work)):
                 rates[run_id][rows] += values
 
-        def combine(model: State) -> np.ndarray:
-            if model["run_id"] not in rates:
-                rates[model["run_id"]] = self._combine(model, [combine(part) for part, _ in model["parts"]], chunk)
-            return rates[model["run_id"]]
-
-        combine(self.model)
+        self._fill_in(self.model, rates, chunk)
         return {run_id: times_exposure(values, exposure) for run_id, values in rates.items()}
+
+    def _fill_in(self, model: State, rates: dict[str, np.ndarray], chunk: TypedChunk) -> np.ndarray:
+        """Adds a stack's or blend's rates to those of its parts. As a closure it would keep every chunk alive."""
+        if model["run_id"] not in rates:
+            values = [self._fill_in(part, rates, chunk) for part, _ in model["parts"]]
+            rates[model["run_id"]] = self._combine(model, values, chunk)
+        return rates[model["run_id"]]
 
     def _combine(self, model: State, values: list[np.ndarray], chunk: TypedChunk) -> np.ndarray:
         weights, family = [weight for _, weight in model["parts"]], self.task.family

@@ -1,6 +1,8 @@
 """`init`: reads a table, says what it understood, and makes the folder a workspace."""
 
+import threading
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +48,8 @@ def init(root: Path, train: Source | None, new: bool, given: dict[str, Any]) -> 
     options = earlier.under(given) if earlier else dict(given)
     if not options.get("target"):
         raise UserError("Name the column to predict with --target.")
+    # The folds need scikit-learn, whose import takes as long as reading a large table.
+    threading.Thread(target=import_module, args=["sklearn.model_selection"]).start()
     files: Files = {}
     test = options.pop("test", None)
     train = root / earlier.config.train if earlier and train is None else train

@@ -127,7 +127,8 @@ def _imported(session: Session, attempt: Attempt, recipe: State, unjudged: Submi
 def _trained(session: Session, attempt: Attempt) -> Witness:
     if attempt.key not in session.witnesses:
         predictor = predictor_of(session, None, attempt.candidate)
-        chunk = next(iter(predictor.intake(session.test_table(ROWS))))
+        table = session.test_table(ROWS)
+        chunk = predictor.intake(table).take(next(table.chunks()))
         values = predictor.parts(chunk)[predictor.model["run_id"]]
         test = pd.DataFrame(
             per_exposure(values, None if chunk.exposure is None else np.maximum(chunk.exposure, 1e-300))

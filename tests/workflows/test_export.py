@@ -1,9 +1,11 @@
+import gc
 import json
 import os
 import shutil
 import subprocess
 import sys
 import urllib.request
+import weakref
 
 import mlflow.pyfunc
 import numpy as np
@@ -11,6 +13,7 @@ import pandas as pd
 import pytest
 
 from harness import UserError
+from harness.training.intake import Intake
 from tests.support import TREES, free_port, make_table, mlflow_client, serving, write_candidate
 
 OWN = """
@@ -99,3 +102,21 @@ def test_predict_streams_and_never_leaves_half_a_file(stacked, tmp_path, monkeyp
     with pytest.raises(UserError, match="'oops'"):
         stacked.predict_to(tmp_path / "out.parquet", tmp_path / "new.parquet")
     assert (tmp_path / "out.parquet").read_bytes() == written and not list(tmp_path.glob(".part*"))
+
+
+def test_predict_lets_go_of_each_chunk(stacked, tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.workflows.predict.CHUNK_ROWS", 100)
+    chunks, alive, take = weakref.WeakValueDictionary(), [], Intake.take
+
+    def watched(intake, cells):
+        chunks[len(alive)] = chunk = take(intake, cells)
+        alive.append(len(chunks))
+        return chunk
+
+    monkeypatch.setattr(Intake, "take", watched)
+    gc.disable()  # the command line hardly ever collects cycles
+    try:
+        stacked.predict_to(tmp_path / "out.csv", make_table(1000, 2))
+    finally:
+        gc.enable()
+    assert len(alive) == 10 and max(alive) <= 3

@@ -17,13 +17,13 @@ from harness.dataset import copies, labels, targets
 from harness.dataset.rows import NEW_STACK, Rows, fixed_settings
 from harness.dataset.splits import make_folds
 from harness.storage.config import FORMAT, Config
-from harness.tables.cells import CATEGORY
+from harness.tables.cells import CATEGORY, DATE
 from harness.tables.ids import id_text, require_unique
 from harness.tables.reading import UNNAMED, Table, column_of, find_column
 from harness.tables.schema import Column, kind_of
 from harness.tables.values import Reader
 from harness.training.data import TrainingData
-from harness.training.familiarity import profile_of
+from harness.training.familiarity import profile_of, zone_of
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def feature_columns(table: Table, config: Config) -> tuple[list[Column], list[st
         if found not in left_out and not found.startswith(UNNAMED):
             name, kind = declared.get(found, (found, None))
             kinds[name] = CATEGORY if found in categorical else kind or kind_of(cells, config.missing, table.has_types)
-    columns = [Column(name, kind, config.missing) for name, kind in kinds.items() if kind]
+    columns = [targets.new_column(frame, name, kind, config) for name, kind in kinds.items() if kind]
     return columns, [name for name, kind in kinds.items() if kind is None]
 
 
@@ -143,6 +143,9 @@ def new_rows(labelled: Labelled, config: Config, metric: Metric) -> tuple[Rows, 
     if task.loss in ("poisson", "tweedie"):
         rates = target.take(folds.training(len(folds))).as_rates()
         task = replace(task, floor=float(np.average(rates.y, weights=rates.weight)) / 1000)
+    roles = dict(labelled.roles)
+    if target.exposure is not None:
+        roles["exposure"] = replace(roles["exposure"], profile=profile_of(pd.Series(target.exposure), folds, False))
     identity = {
         "task": asdict(task),
         "metric": metric.name,
@@ -152,7 +155,7 @@ def new_rows(labelled: Labelled, config: Config, metric: Metric) -> tuple[Rows, 
         "environments": labelled.environments,
         "folds": hash_of(folds.of_row),
         "format": FORMAT,
-        "roles": {role: column.stored for role, column in labelled.roles.items()},
+        "roles": {role: column.stored for role, column in roles.items()},
     }
     return Rows(pd.DataFrame(columns | {"label": target.y, "fold": folds.of_row} | groups), identity), found
 
@@ -167,10 +170,12 @@ def training_data(labelled: Labelled, rows: Rows, config: Config) -> TrainingDat
         target = replace(target, group=rows.table["group"].to_numpy())
     folds = Folds(rows.folds.of_row[open_rows], rows.folds.by_time)
     guessed_encoding = labelled.table.encoding == "cp1252" and not config.encoding
-    schema = {
-        name: replace(column, profile=profile_of(features[name], folds, name == config.time, guessed_encoding))
-        for name, column in labelled.schema.items()
-    }
+    schema = {}
+    for name, column in labelled.schema.items():
+        profile = profile_of(features[name], folds, name == config.time) | {"guessed_encoding": guessed_encoding}
+        if column.kind == DATE:
+            profile["zone"] = zone_of(column_of(labelled.table.frame, name))
+        schema[name] = replace(column, profile=profile)
     return TrainingData(
         features,
         target.take(open_rows),

@@ -80,7 +80,7 @@ def notes_on(frame: pd.DataFrame, target: Target, test: pd.DataFrame, config: Co
         if column.dtype == "category":
             notes += _notes_on_levels(frame[name])
             continue
-        for code in _codes_for_missing(values) if column.dtype.kind == "f" else ():
+        for code in (_codes_for_missing if column.dtype.kind == "f" else _dates_for_missing)(values):
             coded[code].append(name)
         if not chooses_folds and (why := _why_time(column, values, test.get(name))):
             notes.append(f"{why}. If you will predict later rows, use --time {name}: random folds would flatter.")
@@ -150,6 +150,7 @@ def _why_time(column: pd.Series, values: np.ndarray, in_test: pd.Series | None) 
     has_name = is_date or bool(_TIME_NAME.search(name))
     if len(values) < 3 or column.isna().any():
         return None
+    has_name = has_name or (values[0] >= 19000101 and values[-1] <= 21001231 and (values % 10000 <= 1231).all())
     numbers = as_floats(column.to_numpy())
     if in_test is not None and in_test.count() >= (5 if has_name else 20):
         later = as_floats(in_test.dropna().to_numpy())
@@ -160,7 +161,7 @@ def _why_time(column: pd.Series, values: np.ndarray, in_test: pd.Series | None) 
     return None
 
 
-def _codes_for_missing(values: np.ndarray) -> list[int]:
+def _codes_for_missing(values: np.ndarray) -> list[str]:
     """Values such as -999 at an end of a column's range, and apart from the rest."""
     if len(values) < 4:
         return []
@@ -168,10 +169,19 @@ def _codes_for_missing(values: np.ndarray) -> list[int]:
     low, high = values[0], values[-1]
     alone_below_zero = values[1] >= 0 and (low != -1 or len(values) > 5)
     if low < 0 and low in CODES and (alone_below_zero or values[1] - low > span / 2):
-        found.append(int(low))
+        found.append(f"{low:.0f}")
     if high > 0 and high in CODES and high - values[-2] > span / 2:
-        found.append(int(high))
+        found.append(f"{high:.0f}")
     return found
+
+
+def _dates_for_missing(seconds: np.ndarray) -> list[str]:
+    """Placeholders such as 9999-12-31 at an end of a column's range, and over ten years from the rest."""
+    if len(seconds) < 4:
+        return []
+    ends = [seconds[end] for end, beside in ((0, 1), (-1, -2)) if abs(seconds[end] - seconds[beside]) > 3.2e8]
+    days = [str(np.datetime64(int(end), "s").astype("datetime64[D]")) for end in ends]
+    return [day for day in days if day.endswith(("-01-01", "-12-30", "-12-31"))]
 
 
 def _notes_on_levels(column: pd.Series) -> list[str]:

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.core.errors import UserError, unknown
+from harness.core.errors import UserError, examples, unknown
 from harness.core.files import existing
 from harness.core.metrics import Metric, built_in
 from harness.core.target import Target, Task
 from harness.dataset import labels
+from harness.dataset.years import last_year_of
 from harness.parts import usercode
 from harness.storage.config import Config
-from harness.tables.cells import CATEGORY, DATE, NUMBER, without_point_zero
+from harness.tables.cells import CATEGORY, DATE, NUMBER, as_text, distinct, without_point_zero
 from harness.tables.reading import Reading, Table, column_of
 from harness.tables.schema import Column, kind_of
+from harness.tables.spellings import number_readings
 from harness.tables.values import Reader
 
 
@@ -50,7 +52,7 @@ def role_columns(table: Table, config: Config, merges: bool = False) -> dict[str
     for role, name in config.roles.items():
         column_of(table.frame, name)
         if role == "time":
-            columns[role] = Column(name, time_kind(table, name, config), config.missing)
+            columns[role] = new_column(table.frame, name, time_kind(table, name, config), config)
         elif role in ("weight", "exposure") or (role == "target" and config.task == "regression"):
             columns[role] = Column(name, NUMBER)
         elif role != "id":
@@ -58,8 +60,26 @@ def role_columns(table: Table, config: Config, merges: bool = False) -> dict[str
     return columns
 
 
+def new_column(frame: pd.DataFrame, name: str, kind: str, config: Config) -> Column:
+    """A column of the training table, before its levels and spelling are learnt."""
+    last_year = last_year_of(column_of(frame, name)) if kind == DATE else Column.last_year
+    return Column(name, kind, config.missing, last_year=last_year)
+
+
 def time_kind(table: Table, name: str, config: Config) -> str:
-    return DATE if kind_of(column_of(table.frame, name), config.missing, table.has_types) == DATE else NUMBER
+    """Date or number. Text that is neither, or whose number needn't follow time, is refused."""
+    cells = column_of(table.frame, name)
+    kind = kind_of(cells, config.missing, has_types=False)
+    if kind == CATEGORY:
+        kind = kind_of(distinct(cells)[1], config.missing, has_types=False)
+    if kind == CATEGORY:
+        text = as_text(distinct(cells)[1])
+        if text.str.fullmatch(r"0\d{5}(\d\d)?").any() or pd.isna(number_readings(text).either).mean() > 0.5:
+            raise UserError(
+                f"The time column {name!r} holds {examples(text)}, whose order in time is unclear. Write it as dates, "
+                "such as 2023-03-31 or 2023-03, or as numbers that rise with time."
+            )
+    return DATE if kind == DATE else NUMBER
 
 
 def filled(reader: Reader, frame: pd.DataFrame, column: Column, what: str) -> np.ndarray:

@@ -41,6 +41,8 @@ def describe(config: Config, data: TrainingData, rows: Rows, metric: Metric) -> 
         facts[heading] = ", ".join(
             f"{one.name} ({len(one.levels or ()):,})" if kind == CATEGORY else one.name for one in columns
         )
+    if config.time in data.frame and data.frame[config.time].dtype.kind == "M":
+        facts["Time"] = f"from {data.frame[config.time].min()} to {data.frame[config.time].max()}"
     spellings = {(column.kind, column.spelling) for column in data.schema.values()}
     unusual = {(NUMBER, ","): "decimal commas", (DATE, "day first"): "day first", (DATE, "month first"): "month first"}
     facts["Spelling"] = ", ".join(words for spelling, words in unusual.items() if spelling in spellings)

@@ -12,6 +12,7 @@ from harness.tables.spellings import number_readings
 
 TOP_ROWS = 60  # the header is among these
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_STATISTIC = re.compile(r"(average|avg|mean|median|min|minimum|max|maximum|count|mittelwert)\s*:?", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub)?totals?|totale|sum|summe|gesamt\w*|somme|suma|totaal)\s*:?", re.IGNORECASE)
 
 
@@ -28,6 +29,16 @@ def find_header(rows: list[list[str]], header: bool | None) -> tuple[int, list[s
     is_wide = has_cell.mean(axis=1) > 0.5 if has_cell.shape[1] > 4 else has_cell[:, 1:].all(axis=1)
     first_wide = list(table)[is_wide.argmax()]
     below = [row for place, row in table.items() if place > first_wide]
+    above = max((place for place in filled if place < min(table)), default=None)
+    if (
+        header is not False
+        and above is not None
+        and _is_data(table[min(table)], below)
+        and len(filled[above]) == width - 1 > 1
+        and _has_spare_column(table)
+    ):
+        # The rows end in a separator, or begin with a name as R writes them.
+        return above + 1, [*rows[above], ""] if not any(row[-1] for row in table.values()) else ["", *rows[above]]
     may_be_names = [place for place, row in table.items() if place <= first_wide and not _is_data(row, below)]
     if header is False or (header is None and not may_be_names and min(filled) in table):
         return min(table), [str(number) for number in range(width)]
@@ -39,6 +50,10 @@ def find_header(rows: list[list[str]], header: bool | None) -> tuple[int, list[s
             "give --delimiter; if that line is a title, give --header or --no-header"
         )
     return place + 1, rows[place]
+
+
+def _has_spare_column(table: dict[int, list[str]]) -> bool:
+    return not any(row[-1] for row in table.values()) or len({row[0] for row in table.values()}) == len(table)
 
 
 def _is_data(row: list[str], below: list[list[str]]) -> bool:
@@ -72,7 +87,12 @@ def without_filler(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def without_totals(frame: pd.DataFrame, label: str) -> pd.DataFrame:
-    """Without a last row that adds up the others. One that only looks like it is refused."""
+    """Without a last row that adds up the others, and statistics below it. One that only looks like it is refused."""
+    for extra in range(1, min(len(frame) - 2, 6)):
+        if not _STATISTIC.fullmatch(next((cell for cell in frame.iloc[-extra] if isinstance(cell, str)), "")):
+            break
+        if len(shorter := without_totals(frame[:-extra], label)) < len(frame) - extra:
+            return shorter
     last = as_text(frame.iloc[-1].astype(object)).fillna("").tolist() if len(frame) > 2 else ["no totals"]
     word = next(filter(None, last), "")
     is_named = bool(_TOTAL.fullmatch(word)) and (as_text(frame.iloc[:, last.index(word)]) == word).sum() == 1

@@ -15,6 +15,7 @@ from functools import cached_property, partial
 from itertools import filterfalse, islice
 from pathlib import Path
 from typing import IO, Any, TypeAlias
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -125,7 +126,10 @@ class Table:
                 limits.check("rows", 0 if self._rows else length)
                 if index := json.loads((schema.metadata or {}).get(b"PANDAS_ATTRS", "{}")).get("index"):
                     self.indexes = [index]  # how format 1 saved a DataFrame's index
-                partition = dict(re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(path).as_posix()))
+                folders = re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(path).as_posix())
+                partition = {
+                    unquote(name): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in folders
+                }
                 for batch in file.iter_batches(self._rows) if self._rows and length else [file.read()]:
                     frame = _from_arrow_table(batch).assign(**partition)
                     # Consecutive ids are stored as a range, which Arrow restores only for a whole file.
@@ -194,7 +198,9 @@ class Table:
 
         with _opened(path) as file:
             batches: list[pa.RecordBatch] = []
-            for batch in pyarrow.csv.open_csv(file if path.suffix.lower() in COMPRESSED else pa.OSFile(str(path)), *options):
+            for batch in pyarrow.csv.open_csv(
+                file if path.suffix.lower() in COMPRESSED else pa.OSFile(str(path)), *options
+            ):
                 if sum(map(len, batches)) >= (self._rows or 1_000_000):
                     yield frame_of(batches)
                     batches = []
@@ -231,7 +237,8 @@ def _delimiter(text: str) -> str:
 
 
 def _skip_if_blank(row: Any) -> str:
-    return "error" if row.text.strip(' \t,;|"\x1a') else "skip"
+    is_blank = re.fullmatch(r'[ \t,;|"\x1a]*|\(\d+ rows?( affected)?\)\s*', row.text)  # or a database's row count
+    return "skip" if is_blank else "error"
 
 
 def _in_memory(source: Source) -> pd.DataFrame:

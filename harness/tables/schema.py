@@ -36,6 +36,7 @@ class Column:
     spelling: str | None = None  # the decimal mark, or the order of day and month
     style: str | None = None  # the delimiter, or the mark inside dates, that this spelling came with
     levels: pa.Array | None = None  # a category's texts in training
+    last_year: int = 2068  # the latest that a two-digit year can be
     merges: bool = False  # format 1 took 1, 01 and 1.0 for one level
     profile: dict[str, Any] | None = None  # what its training values looked like
 

@@ -14,11 +14,12 @@ _NUMBER = r"[-+]?(?:(?:\d+|[1-9]\d{0,2}(?:T\d{2,3})*T\d{3})(?:D\d*)?|D\d+)(?:e[-
 _ASCII = str.maketrans("−－．，０１２３４５６７８９", "--.,0123456789")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
-_DAY_AND_MONTH = r"^(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d{4}|\d{2})\b(.*)$"
+_DAY_AND_MONTH = r"^(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d{4})\b(.*)$"
+SHORT_YEAR = rf"(?i)^(\d{{1,2}}[-/. ]+\d{{1,2}}[-/. ]+|{_DAY}[-. /]*{_MONTH}[-, /]*)(\d\d)($|[ ,tT:].*)"
 _DATE = (
     r"(?:[a-z]{3,9},? )?(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|(?:19|20)\d\d-[01]\d|\d{1,2}[-/]\d{1,2}[-/](?:\d\d){1,2}"
     rf"|\d{{1,2}}\. ?\d{{1,2}}\. ?\d{{4}}|\d\d\.\d\d\.\d\d|{_DAY}[-. /]*{_MONTH}[-, /]*(?:\d\d){{1,2}}"
-    rf"|{_MONTH} (?:{_DAY},? )?\d{{4}})(?:,?[ t]\d{{1,2}}:\d\d.*)?"
+    rf"|{_MONTH} (?:{_DAY},? )?\d{{4}})(?:,?[ t:]\d{{1,2}}:\d\d.*)?"
 )
 
 
@@ -65,7 +66,7 @@ def number_readings(text: pd.Series) -> Readings:
     bare = bare.str.lower().str.replace(r"^\((.*)\)$", r"-\1", regex=True)
     for _ in range(2):  # matches can't overlap
         bare = bare.str.replace("(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True)
-    bare = bare.str.replace("[ \u00a0]?[$€£¥%][ \u00a0]?", "", regex=True)
+    bare = bare.str.replace("[ \u00a0]?(?:[$€£¥%]|\\b(?:chf|eur|usd|gbp)\\b)[ \u00a0]?", "", regex=True)
     bare = bare.str.replace(r"^([\d.,]*\d)-$", r"-\1", regex=True).replace({"true": "1", "false": "0"})
     is_duration = text.str.fullmatch(r"-?\d+ days( \+?[\d:.]+)?").to_numpy(bool)
     divisor = np.where(text.str.endswith("%"), 100, 1)
@@ -79,14 +80,19 @@ def number_readings(text: pd.Series) -> Readings:
     return Readings(readings)
 
 
-def date_readings(text: pd.Series) -> Readings:
-    """With the day first and with the month first, in UTC where a text names its zone."""
-    text = text.reset_index(drop=True)
+def date_readings(text: pd.Series, last_year: int = 2068) -> Readings:
+    """With the day first and with the month first, in UTC where a text names its zone.
+
+    A two-digit year lies in the hundred years up to `last_year`.
+    """
+    text = text.reset_index(drop=True).str.replace(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
+    if (is_short := text.str.match(SHORT_YEAR)).any():
+        before, year, after = (piece for _, piece in text[is_short].str.extract(SHORT_YEAR).items())
+        text[is_short] = before + (last_year - (last_year - year.astype(int)) % 100).astype("str") + after
+    text = text.str.replace(r"([a-zA-Z]\d{4}):", r"\1 ", regex=True)  # SAS writes 06APR2022:10:30:00
     has_order = text.str.match(_DAY_AND_MONTH).to_numpy(bool)
     dates = _parsed(text.where(look_like_dates(text) & ~has_order))
     first, _, second, year, clock = (piece for _, piece in text[has_order].str.extract(_DAY_AND_MONTH).items())
-    year = year.astype(int)
-    year = year.where(year > 99, year + np.where(year < 69, 2000, 1900)).astype("str")
     readings = {}
     for spelling, day, month in ((DAY_FIRST, first, second), (MONTH_FIRST, second, first)):
         iso = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + clock

@@ -13,10 +13,17 @@ from harness.core.errors import UserError
 from harness.tables.cells import CATEGORY, DATE, MISSING, NUMBER, as_text, distinct
 from harness.tables.reading import Reading, Table, column_of, find_column
 from harness.tables.schema import Column
-from harness.tables.spellings import DAY_FIRST, MONTH_FIRST, NO_NUMBER, date_readings, number_readings, plain_numbers
+from harness.tables.spellings import (
+    DAY_FIRST,
+    MONTH_FIRST,
+    NO_NUMBER,
+    Readings,
+    date_readings,
+    number_readings,
+    plain_numbers,
+)
 
 _FIT_FLOAT32 = tuple(map(np.dtype, (bool, np.int8, np.uint8, np.int16)))
-_READINGS = {NUMBER: number_readings, DATE: date_readings}
 _CUSTOMS = {(NUMBER, ","): ".", (DATE, "."): DAY_FIRST}  # the spelling that goes with a delimiter, or a date's mark
 _WRITTEN = {".": "with decimal points", ",": "with decimal commas", DAY_FIRST: "day first", MONTH_FIRST: "month first"}
 _DOUBTS = {
@@ -59,7 +66,9 @@ class Reader:
         if column.kind == CATEGORY:
             return column.categories(cells)
         if column.kind == DATE:
-            return self._values(cells, column)
+            dates = self._values(cells, column)
+            placeholders = date_readings(pd.Series(column.missing, dtype="str")).either if column.missing else dates[:0]
+            return np.where(np.isin(dates, placeholders), np.datetime64("NaT"), dates)
         if cells.dtype in _FIT_FLOAT32 and not column.missing:
             return cells.to_numpy(np.float32)
         values = self._values(cells, column)
@@ -104,11 +113,11 @@ class Reader:
     def _look_for_proof(self, cells: pd.Series, column: Column) -> None:
         if _key(column) not in self._proven and _typed_values(cells.iloc[:0], column.kind) is None:
             text = _texts_and_objects(distinct(cells)[1], column)[0]
-            if proof := _READINGS[column.kind](text).proof:
+            if proof := _readings(text, column).proof:
                 self._proven[_key(column)] = proof
 
     def _text_values(self, text: pd.Series, column: Column) -> np.ndarray:
-        key, readings = _key(column), _READINGS[column.kind](text)
+        key, readings = _key(column), _readings(text, column)
         in_doubt = readings.in_doubt
         if not self._rows_alone and key not in self._proven:
             if readings.proof:
@@ -180,6 +189,10 @@ def _key(column: Column) -> tuple[str, str]:
     return column.name, column.kind
 
 
+def _readings(text: pd.Series, column: Column) -> Readings:
+    return number_readings(text) if column.kind == NUMBER else date_readings(text, column.last_year)
+
+
 def _setting(reading: Reading, kind: str) -> str | None:
     return reading.decimal if kind == NUMBER else {True: DAY_FIRST, False: MONTH_FIRST, None: None}[reading.day_first]
 
@@ -192,6 +205,7 @@ def _texts_and_objects(values: pd.Series, column: Column) -> tuple[pd.Series, pd
         is_text = np.array([isinstance(value, str) for value in values], bool)
     else:
         is_text = np.full(len(values), isinstance(values.dtype, pd.StringDtype))
+    is_text |= column.kind == DATE and text.str.fullmatch(r"\d{8}").to_numpy(bool)  # 20220406, read as a number
     return text[is_filled & is_text], values[is_filled & ~is_text].astype(object)
 
 

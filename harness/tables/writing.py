@@ -36,7 +36,7 @@ def write_table(chunks: Iterable[pd.DataFrame], path: Path) -> int:
     with whole_file(path) as scratch:
         if delimiter:
             method = {".gz": "gzip"}.get(suffix, suffix[1:]) if suffix in COMPRESSED else None
-            inside = {"archive_name": unpacked.name} if method == "zip" else {}
+            inside = {"zip": {"archive_name": unpacked.name}, "gzip": {"filename": unpacked.name}}.get(str(method), {})
             _csv(counted(), scratch, delimiter, {"method": method, **inside})
         else:
             (_parquet if suffix in PARQUET else _excel)(counted(), scratch)
@@ -46,7 +46,7 @@ def write_table(chunks: Iterable[pd.DataFrame], path: Path) -> int:
 def _csv(chunks: Iterator[pd.DataFrame], path: Path, delimiter: str, compression: dict[str, str | None]) -> None:
     from pyarrow import csv
 
-    with get_handle(path, "wb", compression=compression, is_text=False) as opened:
+    with path.open("wb") as file, get_handle(file, "wb", compression=compression, is_text=False) as opened:
         for number, chunk in enumerate(chunks):
             if number == 0:
                 opened.handle.write(chunk.head(0).to_csv(sep=delimiter, index=False, lineterminator="\n").encode())

@@ -15,6 +15,7 @@ from harness.tables.schema import Column, loose
 
 CODES = (-1, -9, -99, -999, -9999, -99999, -999999, 99, 999, 9999, 99999, 999999, 9999999, 99999999)
 RARELY_UNSEEN = 0.05  # in a column with more unseen levels than this, one more marks no row
+RARELY_OUTSIDE = 0.1  # of the rows may be a little outside the range, as in a small table or one that drifts
 _CODE_PAGES = (
     *("utf-8", "iso-8859-2", "cp1250", "cp1251", "koi8-r", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
     *("iso-8859-15", "mac-roman", "cp850", "cp852", "cp932", "gbk", "cp949", "big5"),
@@ -22,18 +23,20 @@ _CODE_PAGES = (
 _WHAT = {
     "missing": "no value, where training had none missing",
     "far": "a value far outside the training range",
+    "outside": "a value outside the training range",
+    "zone": "a time with no zone, which is taken as UTC, where training had another zone",
     "percent": "a percent sign that divides it by 100, where training had such values undivided",
     "merged": "a number where training had several codes that it could be, such as 1 and 01; read it as text",
     "unseen": "a level that training didn't have",
 }
 
 
-def profile_of(values: pd.Series, folds: Folds, is_time: bool, guessed_encoding: bool) -> dict[str, Any]:
+def profile_of(values: pd.Series, folds: Folds, is_time: bool) -> dict[str, Any]:
     """Plain facts about one typed training column, for `Watch` to hold new rows against."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         codes = values.array.codes
         unseen = _unseen_in_validation(codes, folds)
-        return {"gaps": bool((codes < 0).any()), "unseen": unseen, "guessed_encoding": guessed_encoding}
+        return {"gaps": bool((codes < 0).any()), "unseen": unseen}
     numbers = as_floats(values.to_numpy())
     gaps = np.isnan(numbers)
     present = numbers[~gaps] if gaps.any() else numbers
@@ -42,6 +45,12 @@ def profile_of(values: pd.Series, folds: Folds, is_time: bool, guessed_encoding:
     middle = float(np.median(present[:: max(len(present) // 10_000, 1)]))
     high = np.inf if is_time else float(present.max())  # new rows are meant to be later
     return {"gaps": bool(gaps.any()), "low": float(present.min()), "middle": middle, "high": high}
+
+
+def zone_of(cells: pd.Series) -> str:
+    """The offset from UTC that a date column's first cell names, such as "+09:00"; empty if it names none."""
+    first = cells.dropna().head(1).astype("str").str.extract(r"\d:\d\d(?:\.\d+)? ?(Z|UTC|[-+]\d\d(?::?\d\d)?)$")[0]
+    return "".join(first.dropna())
 
 
 def _unseen_in_validation(codes: np.ndarray, folds: Folds) -> float:
@@ -83,7 +92,7 @@ class Watch:
                 self._counts[column, what] += int(rows.sum())
                 shown = "" if what == "missing" else f", {str(cells.iloc[rows.argmax()])[:40]!r}"
                 self._first.setdefault((column, what), f"data row {cells.index[rows.argmax()] + 1:,}{shown}")
-                if what != "unseen" or column.profile["unseen"] < RARELY_UNSEEN:
+                if what != "outside" and (what != "unseen" or column.profile["unseen"] < RARELY_UNSEEN):
                     flagged |= rows
         return flagged
 
@@ -139,10 +148,12 @@ class Watch:
             rows, profile = self._rows[column], column.profile or {}
             if what == "unseen" and not _many_more(count, rows, profile["unseen"]):
                 continue
+            if what == "outside" and not _many_more(count, rows, RARELY_OUTSIDE):
+                continue
             usual = ""
             if what == "unseen":
                 usual = f", against {profile['unseen']:.1%} in validation"
-            elif what == "far":
+            elif what in ("far", "outside"):
                 usual = f", {_shown(profile['low'], column)} to {_shown(profile['high'], column)}"
             first = self._first[column, what]
             sentences.append(
@@ -162,6 +173,10 @@ def _odd_values(column: Column, cells: pd.Series, values: np.ndarray) -> dict[st
         too_high = numbers > high + max(high - middle, least_margin)
         is_code = np.isin(numbers, CODES) & (np.abs(numbers - np.clip(numbers, low, high)) >= 0.1 * np.abs(numbers))
         found["far"] = too_low | too_high | (outside & is_code)
+        if column.kind == NUMBER:  # later dates are to be expected
+            found["outside"] = outside & ~found["far"]
+    if column.profile.get("zone", "").strip("+0:ZUTC") and not zone_of(cells):
+        found["zone"] = ~np.isnan(numbers)
     if column.kind == NUMBER and middle > 1 and not types.is_numeric_dtype(cells):
         fits_undivided = (100 * numbers >= low) & (100 * numbers <= high) & (numbers < middle / 10) & (numbers > 0)
         if fits_undivided.any():

@@ -77,7 +77,12 @@ class Intake:
         for column in self._columns:
             values[column] = self.reader.read(cells, column)
             unfamiliar[column] = self._watch.look(column, column_of(cells, column.name), values[column])
-        return TypedChunk(cells, values, self._read_exposure(cells), unfamiliar)
+        exposure = self._read_exposure(cells)
+        if self._exposure:
+            unfamiliar[self._exposure] = self._watch.look(
+                self._exposure, column_of(cells, self._exposure.name), exposure
+            )
+        return TypedChunk(cells, values, exposure, unfamiliar)
 
     def _read_exposure(self, cells: pd.DataFrame) -> np.ndarray | None:
         if self._exposure is None:

@@ -182,6 +182,15 @@ def _schemas(root: State) -> dict[str, list[Column]]:
         for stored in reading.get("schema", ()):
             column = Column(**stored)
             values = reading.get("hashes", {}).get(column.name)  # the same values give the same levels and profile
-            key = (column.name, column.kind, column.missing, column.spelling, column.style, column.merges, values)
+            key = (
+                column.name,
+                column.kind,
+                column.missing,
+                column.spelling,
+                column.style,
+                column.last_year,
+                column.merges,
+                values,
+            )
             schema.append(shared.setdefault(key, column))
     return schemas

@@ -166,6 +166,8 @@ def _to_leave_out(labelled: building.Labelled, config: Config, earlier: Earlier 
     """Columns that leak or can't be read, with the reason. A leak that the user has let back in stays in."""
     leaks = inspection.find_leaks(labelled.features, labelled.target, config.time)
     leaks = {name: why for name, why in leaks.items() if not (earlier and earlier.has_let_in(name))}
+    if earlier and earlier.config.target in labelled.features and earlier.config.target != config.target:
+        leaks[earlier.config.target] = "it was the last stack's target"
     return leaks | dict.fromkeys(labelled.nested, "")
 
 

@@ -18,12 +18,10 @@ def suspicion(session: Session, attempt: Attempt, history: History, trusted: boo
     target, gini = session.problem.target, attempt.ranking or 0.0
     error = session.gini_error
     if gini < -3 * error and gini < -0.02 and not trusted:
-        other = (
-            f"the probability of {target.task.classes[0]!r}: save 1 − p"
-            if target.task.kind == "binary"
-            else "other columns or signs"
-        )
-        return f"it is flipped, with a gini of {gini:.3f}. It seems to give {other}, and vet that."
+        way_out = "Check the order of its classes, or its sign."
+        if target.task.kind == "binary":
+            way_out = f"It seems to give the probability of {target.task.classes[0]!r}: save 1 − p, and vet that."
+        return f"it is flipped, with a gini of {gini:.3f}. {way_out}"
     trained = [
         other.ranking for other in history.attempts.values() if other.origin == "trained" and other.ranking is not None
     ]

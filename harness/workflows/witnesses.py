@@ -1,6 +1,6 @@
 """Checking imported test predictions, which have no labels, against those of other candidates.
 
-Two models that agree on the training rows agree on the test rows too, unless a file is flipped or out of order.
+Two models that agree on the training rows agree on the test rows too, unless a file is flipped, scaled or out of order.
 """
 
 from collections.abc import Iterable, Iterator
@@ -22,6 +22,17 @@ from harness.workflows.submissions import Submission
 
 ROWS = 2000  # of each side, which gives a correlation to within 0.03
 MOST_WITNESSES = 3
+AGREE, AGAINST, UNRELATED, ELSEWHERE = (
+    "agree with",
+    "run against",
+    "have little to do with",
+    "are on another scale than",
+)
+_CAUSES = {
+    AGAINST: "as when 1 − p is saved for p, or classes are swapped",
+    UNRELATED: "as when rows or classes are in another order",
+    ELSEWHERE: "as when a mean over folds is divided twice",
+}
 
 
 @dataclass(frozen=True)
@@ -42,14 +53,13 @@ def cross_check(session: Session, submission: Submission, unjudged: Iterable[Sub
         heard += [(witness, vote)] if vote else []
         if len(heard) == MOST_WITNESSES or (vote and witness.is_trained):
             break
-    against = [(witness.name, vote) for witness, vote in heard if vote != "agrees"]
+    against = [(witness.name, vote) for witness, vote in heard if vote != AGREE]
     if not against:
         return
     names, how = examples(name for name, _ in against), against[0][1]
     if 2 * len(against) > len(heard):
-        cause = "as when 1 − p is saved for p" if how == "run against" else "as when rows are in another order"
         submission.doubt = (
-            f"its test predictions {how} those of {names}, though their OOF predictions agree, {cause}. "
+            f"its test predictions {how} those of {names}, though their OOF predictions agree, {_CAUSES[how]}. "
             "Mend the test file or, if it is the right one, add --trust."
         )
     else:
@@ -58,26 +68,38 @@ def cross_check(session: Session, submission: Submission, unjudged: Iterable[Sub
 
 
 def _vote(own: Witness, other: Witness) -> str | None:
-    """None where the two are too unlike on the training rows, or share too few test rows, to tell."""
+    """The worst that any output shows. None where the two share too few test rows, or are too unlike, to tell."""
     shared = own.test.index.intersection(other.test.index)
     if len(shared) < 20:
         return None
-    on_training = _correlation(own.oof, other.oof)
-    on_test = _correlation(own.test.loc[shared], other.test.loc[shared])
-    noise = 3 / np.sqrt(len(shared))
-    if not on_training > max(0.1, 3 / np.sqrt(len(own.oof))):
+    votes = {
+        _vote_on(own.oof[output], own.test.loc[shared, output], other.oof[output], other.test.loc[shared, output])
+        for output in own.oof
+    }
+    return next((vote for vote in (*_CAUSES, AGREE) if vote in votes), None)
+
+
+def _vote_on(oof: pd.Series, test: pd.Series, other_oof: pd.Series, other_test: pd.Series) -> str | None:
+    with np.errstate(all="ignore"):
+        on_training, on_test = oof.rank().corr(other_oof.rank()), test.rank().corr(other_test.rank())
+    noise = 3 / np.sqrt(len(test))
+    if not on_training > max(0.1, 3 / np.sqrt(len(oof))):
         return None
     if on_test < -noise:
-        return "run against"
+        return AGAINST
     if on_training > 0.6 and on_test + noise < on_training / 2:
-        return "have little to do with"
-    return "agrees" if on_test > noise else None
+        return UNRELATED
+    if on_training > 0.6 and min(oof.nunique(), other_oof.nunique()) > 20:
+        # If the test rows differ from the training rows, both models' predictions move alike.
+        places, other_places = _places_among(oof, test), _places_among(other_oof, other_test)
+        if abs(places.mean() - other_places.mean()) > 0.1 + noise / 4 or places.std() < other_places.std() / 2.5:
+            return ELSEWHERE
+    return AGREE if on_test > noise else None
 
 
-def _correlation(one: pd.DataFrame, other: pd.DataFrame) -> float:
-    """Spearman's, as a mean over the outputs."""
-    with np.errstate(all="ignore"):
-        return float(one.rank().corrwith(other.rank()).mean())
+def _places_among(oof: pd.Series, test: pd.Series) -> np.ndarray:
+    """For each test prediction, the share of OOF predictions below it."""
+    return np.searchsorted(np.sort(oof), test) / len(oof)
 
 
 def _witnesses(session: Session, unjudged: Iterable[Submission]) -> Iterator[Witness]:

@@ -67,6 +67,9 @@ def test_bytes_that_fit_no_encoding_name_the_setting(tmp_path):
         ("sample,400.5\ns1,0.5\ns2,0.7\n", ["sample", "400.5"], 2),
         ("a,,c\n1,2,3\n4,5,7\n", ["a", "Unnamed: 1", "c"], 2),
         ('note,y\n"' + "a; line\n" * 70 + '",1\nshort,0\n', ["note", "y"], 2),
+        ("a,b\n1.5,2,\n4.5,5,\n", ["a", "b"], 2),
+        ('"a" "b"\n"1" 1.5 2\n"2" 4.5 5\n'.replace(" ", "\t"), ["Unnamed: 0", "a", "b"], 2),
+        ("a,b\n1,2\n4,5\n\n(2 rows affected)\n", ["a", "b"], 2),
         ("brand,a\nShell,1\nEsso,7\nTotal,3\n", ["brand", "a"], 3),
     ],
 )
@@ -84,7 +87,7 @@ def test_settings_settle_the_layout(tmp_path):
     assert typed(one_column, delimiter=";")["p"].tolist() == [0.5, 0.25, 0.75]
 
 
-@pytest.mark.parametrize("last", ["Total,11.25,9", "Summe,11.25,", ",11.25,9"])
+@pytest.mark.parametrize("last", ["Total,11.25,9", "Summe,11.25,", ",11.25,9", "Total,11.25,\nAverage,2.8,"])
 def test_a_totals_row_is_left_out(tmp_path, last):
     with pytest.warns(UserWarning, match="holds totals"):
         pd.testing.assert_frame_equal(typed(saved(tmp_path, SMALL.to_csv(index=False) + last)), typed(SMALL))
@@ -118,6 +121,11 @@ def test_a_folder_of_parquet_parts_is_one_table(tmp_path):
     (tmp_path / "_SUCCESS").touch()
     frame = Table(tmp_path).frame
     assert frame["a"].tolist() == list(range(12)) and frame["year"].tolist() == ["2020"] * 6 + ["2021"] * 6
+
+
+def test_partition_values_are_decoded(tmp_path):
+    pq.write_to_dataset(pa.table({"city": ["Köln", "a b", None], "a": [1, 2, 3]}), tmp_path, ["city"])
+    assert typed(tmp_path).sort_values("a")["city"].tolist() == ["Köln", "a b", np.nan]
 
 
 @pytest.mark.parametrize("ids", [pd.RangeIndex(7, 2007, 2, name="id"), pd.Index(np.arange(1000)[::-1], name="id")])

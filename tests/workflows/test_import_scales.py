@@ -86,7 +86,15 @@ def model(seed):
 
 
 @pytest.mark.parametrize("witness", ["trained", "imported"])
-@pytest.mark.parametrize(("fault", "reason"), [(lambda p: 1 - p, "run against"), (np.flip, "have little to do with")])
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (lambda p: 1 - p, "run against"),
+        (np.flip, "have little to do with"),
+        (lambda p: p / 3, "another scale"),
+        (special.expit, "another scale"),
+    ],
+)
 def test_faulty_test_predictions_are_held_back(fault, reason, witness, new_workspace):
     workspace, (oof, test) = new_workspace(EVEN, test=NEW), model(0)
     workspace.vet(LINEAR) if witness == "trained" else workspace.vet(model(1)[0], test_predictions=model(1)[1])
@@ -135,3 +143,10 @@ def test_noise_under_heavy_weights_is_rejected_and_not_held_back(new_workspace):
     workspace.vet(LINEAR)
     noise = pd.DataFrame({f"n{seed}": noisy_truth(table["y"], 0, seed) for seed in range(20)})
     assert not any(attempt.held_back for attempt in workspace.vet(noise))
+
+
+def test_test_predictions_with_two_classes_swapped_are_held_back(new_workspace):
+    workspace = new_workspace(make_table(task="multiclass"), test=make_table(300, 1, "multiclass"))
+    workspace.vet(LINEAR)
+    oof, test = (workspace.predict(oof=oof, candidate="linear").iloc[:, 1:4].to_numpy() for oof in (True, False))
+    assert workspace.vet(oof, test_predictions=test[:, [1, 0, 2]]).held_back

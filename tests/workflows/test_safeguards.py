@@ -62,6 +62,8 @@ def test_a_narrow_table_repeats_rows_by_chance(label, new_workspace):
         ({"n": np.where(TABLE.index < 99, -1, RNG.integers(9, size=1200))}, None, "--missing -1"),
         ({"paid": TABLE["y"] * RNG.gamma(2, 500, 1200) * (TABLE.index > 99)}, None, "'paid' alone nearly.*--drop paid"),
         ({"state": np.where(TABLE["y"] & (TABLE.index > 50), "closed", TABLE["city"])}, None, "--drop state"),
+        ({"end": DAYS[RNG.permutation(1200)].where(TABLE.index > 99, "9999-12-31")}, None, "--missing 9999-12-31"),
+        ({"on": DAYS.strftime("%Y%m%d").astype(int)}, None, "in order of 'on'"),
         ({"mass": [f"{row % 90} kg" for row in range(1200)]}, None, "'mass' is a category, as its numbers have a unit"),
     ],
 )
@@ -170,3 +172,15 @@ def test_a_report_is_html_and_predictions_may_go_to_standard_output(stacked):
         stacked.report(stacked.root / "report.pdf")
     lines = run(stacked.root, "predict", "-o", "/dev/stdout").stdout.splitlines()
     assert lines[0] == "id,y" and len(lines) == 301
+
+
+@pytest.mark.parametrize(
+    ("written", "message"), [("%d%m%Y", "order in time is unclear"), ("%b-%y", "unclear"), ("%y-%m-%d", "four-digit")]
+)
+def test_a_time_column_whose_order_is_in_doubt_is_refused(written, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        Workspace.init(TABLE.assign(day=DAYS.strftime(written)), "y", time="day", path=tmp_path)
+
+
+def test_the_last_stacks_target_is_no_feature_of_the_next(stacked):
+    assert "y" not in Workspace.init(target="a", path=stacked.root, new=True).understood.config.columns

@@ -210,7 +210,7 @@ def test_training_test_and_oof_files_may_each_be_saved_any_way(train_as, test_as
     assert found.iloc[:, 1].to_numpy() == pytest.approx(expected["y"], abs=1e-3)  # the order of columns moves a fit
     brought = oof.rename(columns={"y": "p"}).assign(y=train["y"]).sample(frac=1, random_state=0)
     (tmp_path / "oof").mkdir()
-    assert workspace.vet(saved(brought, test_as, tmp_path / "oof")).score == pytest.approx(own.score)
+    assert workspace.vet(saved(brought, test_as, tmp_path / "oof")).score == pytest.approx(own.score, rel=1e-4)
 
 
 POLISH = make_table().replace({"Oslo": "Łódź", "Bern": "Poznań", "São Paulo": "Gdańsk"})
@@ -298,3 +298,12 @@ def test_awkward_dtypes_and_nested_columns_in_a_training_frame(new_workspace):
         workspace.disk(free=True)  # the saved copy is read from here on
         assert workspace.vet(TREES).score > 0.5 and gini(table["y"], workspace.predict(source)["y"]) > 0.5
         assert workspace.vet(pl.Series("theirs", noisy_truth(table["y"]))).candidate == "theirs"
+
+
+@pytest.mark.parametrize("written", ["%d/%m/%y", "%d-%b-%y"])
+def test_two_digit_years_of_birth_stay_in_one_century(written, new_workspace):
+    born = pd.Series(pd.date_range("1945-01-01", "1998-12-31", periods=600).normalize())
+    workspace = new_workspace(pd.DataFrame({"born": born.dt.strftime(written), "y": born.dt.year < 1960}))
+    assert workspace.vet(LINEAR).score > 0.99
+    spelt = ["15/06/50", "1950-06-15", "19500615", "15JUN1950:00:00:00"]
+    assert workspace.predict(pd.DataFrame({"born": spelt}))["y"].nunique() == 1

@@ -49,6 +49,7 @@ def test_rows_like_the_training_rows_raise_no_warning(trained, seed):
         ({"bonus": NEW["bonus"].mask(FIRST, -999)}, "'bonus', 30 of 400 .* far outside .* 50 to 149 .*row 1, '-999'"),
         ({"income": NEW["income"].mask(FIRST, -999)}, "'income', 30 of 400 .* far outside"),
         ({"income": NEW["income"] * 100}, "'income', 400 of 400 .* far outside"),
+        ({"income": NEW["income"] / 1000}, "'income', 400 of 400 .* outside the training range"),
         ({"bonus": "100%"}, "'bonus', 400 of 400 .* percent sign"),
         ({"day": pd.Timestamp("1970-01-01")}, "'day', 400 of 400 .* far outside .* 2023-01-01 to"),
         ({"city": NEW["city"].mask(FIRST, "Atlantis")}, "'city', 30 of 400 .* didn't have, against 0.0%"),
@@ -93,3 +94,12 @@ def test_an_unusable_cell_is_named_with_its_row(trained, monkeypatch):
         trained.predict(NEW.assign(bonus=NEW["bonus"].astype("str").mask(NEW.index == 250, "lots")))
     with pytest.raises(UserError, match="Did you mean 'unfamiliar'"):
         trained.predict(NEW, unfamilar="warn")
+
+
+def test_exposure_in_another_unit_and_times_without_their_zone(new_workspace):
+    at = pd.date_range("2023-01-01", periods=1200, freq="h", tz="Asia/Tokyo")
+    rows = make_table(task="counts").assign(years=np.linspace(0.1, 1, 1200), at=at)
+    workspace = new_workspace(rows, exposure="years")
+    workspace.vet(TREES)
+    with pytest.warns(UnfamiliarRows, match="(?s)'at', 1,200 of 1,200 .* no zone.*'years', 1,200 of 1,200 .* far"):
+        workspace.predict(rows.assign(years=rows["years"] * 365, at=at.tz_localize(None)))

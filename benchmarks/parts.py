@@ -9,7 +9,8 @@ from benchmarks import recipes
 from benchmarks.measure import harness, timed
 from benchmarks.tables import porto_like, real
 from harness import Candidate, Workspace, encoders, models, resamplers
-from harness.core.target import Task
+from harness.core.target import Target, Task
+from harness.parts.matrix import Matrix
 from harness.parts.part import Context
 
 
@@ -40,7 +41,8 @@ def _settings_used(folder, train, run_id):
     from mlflow import MlflowClient
 
     rounds = int(MlflowClient(f"sqlite:///{folder}/mlflow.db").get_run(run_id).data.params["chosen.n_estimators"])
-    settings = models.LightGBM().parameters(int(train["target"].sum() * 1.6), Task("binary"), Context())
+    bag = Matrix(int(train["target"].sum() * 1.6))
+    settings = models.LightGBM().parameters(bag, Target(Task("binary"), train["target"].to_numpy()), Context())
     ours_alone = ("objective", "num_class", "tweedie_variance_power", "verbosity", "num_threads")
     return {name: value for name, value in settings.items() if name not in ours_alone} | {"n_estimators": rounds}
 

@@ -28,6 +28,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"harness.{_HOMES[name]}"), name)
-    if name in ("encoders", "models", "resamplers"):
+    if name in ("encoders", "extending", "models", "resamplers"):
         return import_module(f"harness.{name}")
     raise AttributeError(f"module 'harness' has no attribute {name!r}")

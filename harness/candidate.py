@@ -1,16 +1,31 @@
 """Candidates: recipes that say what to train, and hold nothing that was fitted."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from harness.core.errors import UserError, unknown
+from harness.core.files import existing
 from harness.core.target import Task
 from harness.encoders import Encoder, Transformer
 from harness.encoders.base import matching
 from harness.models import Model, Sklearn
+from harness.parts import usercode
 from harness.parts.part import Part
 from harness.resamplers import Resampler
+
+# Those of scikit-learn's global settings that change what an estimator does.
+SKLEARN_DEFAULTS = {
+    "transform_output": "default",
+    "enable_metadata_routing": False,
+    "assume_finite": False,
+    "skip_parameter_validation": False,
+    "array_api_dispatch": False,
+    "sparse_interface": "spmatrix",
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +41,7 @@ class Candidate:
     seeds: int = 1  # fits to average, each with its own seed
     space: Mapping[str, Any] = field(default_factory=dict)  # path → Optuna distribution, or list of choices
     name: str | None = None
+    sklearn_config: Mapping[str, Any] | None = None  # by default, as `sklearn.set_config` has it when this is vetted
 
     def __post_init__(self) -> None:
         encoders = self.encoders if isinstance(self.encoders, list | tuple) else [self.encoders]
@@ -56,6 +72,32 @@ class Candidate:
             "encoding": "+".join(encoder.label for encoder in self.encoders) or "Native",
             "resampler": self.resampler.label if self.resampler else "none",
         }
+
+    @property
+    def uses_sklearn(self) -> bool:
+        """Whether it holds an estimator or a transformer of the user's choosing."""
+        return any(isinstance(part, Sklearn | Transformer) for part in self.parts)
+
+    def configured(self) -> AbstractContextManager[Any]:
+        """The scikit-learn settings that its estimators run under, whatever this process has."""
+        if not self.uses_sklearn:
+            return nullcontext()
+        import sklearn
+
+        known = sklearn.get_config()
+        settings = SKLEARN_DEFAULTS | dict(self.sklearn_config or {})
+        return sklearn.config_context(**{name: value for name, value in settings.items() if name in known})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Candidate":
+        """The recipe in a file that `harness write` saved, with the code that it was vetted with."""
+        return usercode.loads(existing(path).read_bytes())
+
+    def keeps_table_order(self, names: Sequence[str]) -> bool:
+        """Whether `keep` lists its columns in the order of `names`, so that a column's place is beyond doubt."""
+        patterns = [self.keep] if isinstance(self.keep, str) else self.keep or ()
+        listed = [name for pattern in patterns for name in names if name == pattern or fnmatchcase(name, pattern)]
+        return not listed or list(dict.fromkeys(listed)) == [name for name in names if name in listed]
 
     def check(self, task: Task) -> None:
         for part in self.parts:

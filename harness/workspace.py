@@ -177,7 +177,7 @@ class Workspace:
         from harness.workflows.source import write_vetted
 
         with self._session() as session:
-            return write_vetted(session.ledger, candidate)
+            return write_vetted(session, candidate)
 
     def _predictions(self, oof: bool, *request: Any) -> Iterator["pd.DataFrame"]:
         from harness.workflows.predict import Request, out_of_fold, predict

@@ -21,6 +21,8 @@ from harness import Candidate, encoders, models
 from harness.tables.reading import UNNAMED, Reading, Table
 from harness.tables.schema import Column, kind_of
 from harness.tables.values import Reader
+from harness.workflows.candidates import load
+from harness.workflows.session import Session
 
 REPOSITORY = Path(__file__).parents[1]
 TREES = Candidate(models.LightGBM(n_estimators=40, learning_rate=0.1), name="trees")
@@ -50,6 +52,12 @@ def typed(source, kinds=None, missing=(), **reading):
     kinds = kinds or {name: kind_of(cells, missing, table.has_types) for name, cells in table.frame.items()}
     columns = [Column(name, kind, missing) for name, kind in kinds.items() if not name.startswith(UNNAMED)]
     return Reader(table, columns, table.reading).frame(table.frame, columns)
+
+
+def out_of_fold(workspace, candidate, folds=None):
+    """A candidate's OOF predictions, with no verdict and no record."""
+    with Session(workspace.root) as session:
+        return session.cross_validation(load(workspace.root, candidate).recipe).predictions(folds).oof
 
 
 def noisy_truth(y, strength=1.0, seed=0):

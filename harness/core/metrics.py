@@ -1,12 +1,13 @@
 """Metrics, each with the per-row influence values that give its standard error."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from harness.core.errors import UserError, unknown
+from harness.core.modules import described
 from harness.core.ordering import Ordering
 from harness.core.target import KINDS, Target, per_exposure
 
@@ -16,20 +17,33 @@ _TINY = 1e-15
 
 @dataclass(frozen=True)
 class Metric:
-    """A user's own metric: `function(y_true, y_pred)`, with `sample_weight=` where rows have weights."""
+    """A user's own metric: `function(y_true, y_pred)`, with `sample_weight=` where rows have weights.
+
+    `y_pred` holds amounts, the positive class's probability, or a column for each class in sorted order. `labels`
+    says whether `y_true` holds the table's "own" labels or class "numbers"; by default the function is tried on both.
+    """
 
     function: Callable[..., Any]
     greater_is_better: bool
     name: str = "custom"
+    labels: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.labels not in (None, "own", "numbers"):
+            raise UserError(f'A metric\'s labels are "own" or "numbers", not {self.labels!r}.')
 
     def measure(self, target: Target, predicted: np.ndarray) -> Measured:
         """The score of rows × outputs, and values that add up to its sampling error where they are known."""
-        weights = {} if target.weight is None else {"sample_weight": target.weight}
+        # It gets copies, since it may change them.
+        weights = {} if target.weight is None else {"sample_weight": target.weight.copy()}
+        y = target.task.labels[target.y] if self.labels == "own" and target.task.classes else np.array(target.y)
         try:
-            score = float(self.function(target.y, predicted[:, 0] if predicted.shape[1] == 1 else predicted, **weights))
+            score = float(
+                self.function(y, np.array(predicted[:, 0] if predicted.shape[1] == 1 else predicted), **weights)
+            )
         except Exception as error:
             call = "(y_true, y_pred, sample_weight=...)" if weights else "(y_true, y_pred)"
-            raise UserError(f"The metric {self.name!r} failed when called as {call}: {error!r}") from error
+            raise UserError(f"The metric {self.name!r} failed when called as {call}: {described(error)}") from error
         if not np.isfinite(score):
             raise UserError(f"The metric {self.name!r} gave {score}. It must give a number for a constant too.")
         return score, None

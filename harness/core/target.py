@@ -1,5 +1,6 @@
 """What is predicted: the task, and the labels with everything that travels beside them."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +25,15 @@ class Task:
     @property
     def outputs(self) -> int:
         return len(self.classes) if self.loss == "multiclass" else 1
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The classes as pandas would read them from the table: whole numbers, fractions, booleans or text."""
+        if {name.casefold() for name in self.classes} == {"true", "false"}:
+            return np.array([name.casefold() == "true" for name in self.classes])
+        if all(re.fullmatch(r"-?(0|[1-9]\d{0,17})(\.\d*[1-9])?", name) for name in self.classes):
+            return np.array([float(name) if "." in name else int(name) for name in self.classes])
+        return np.array(self.classes, object)
 
     @property
     def family(self) -> Family:

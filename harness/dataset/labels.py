@@ -1,15 +1,14 @@
 """Labels: which task they pose, and each row's class number."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from harness.core import limits
 from harness.core.errors import UserError, examples, unknown
+from harness.parts.labels import class_numbers
 from harness.tables.cells import CATEGORY, MISSING, NUMBER, as_code, without_point_zero
-from harness.tables.schema import Column, kind_of, loose
+from harness.tables.schema import Column, kind_of
 
 MOST_INFERRED_CLASSES = 20  # whole numbers with more distinct values than this are amounts
 _POSITIVE_WORDS = ("yes", "y", "true", "t", "positive", "pos")
@@ -89,15 +88,6 @@ def find_classes(column: pd.Series, kind: str, positive: str | None) -> tuple[st
         rarer = min(reversed(classes), key=counts.get)
         chosen = next((name for name in classes if name.casefold() in _POSITIVE_WORDS), rarer)
     return next(name for name in classes if name != chosen), chosen
-
-
-def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
-    """Each label's place among the classes, or -1. Another spelling counts if exactly one class fits it."""
-    found, known = (pd.Series(texts, dtype="str").str.casefold() for texts in (labels, classes))
-    places = pd.Index(known).get_indexer(found)
-    keys = loose(known).drop_duplicates(keep=False)
-    respelt = np.append(keys.index, -1)[pd.Index(keys).get_indexer(loose(found))]
-    return np.where(places < 0, respelt, places)
 
 
 def read_classes(column: pd.Series, classes: tuple[str, ...], merges: bool = False) -> np.ndarray:

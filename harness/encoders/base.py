@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 
 from harness.core.errors import UserError, unknown
 from harness.core.target import Target
-from harness.parts.matrix import Matrix, as_float32
+from harness.parts.matrix import Feature, Matrix, as_float32
 from harness.parts.part import Context, Part, State
 from harness.tables.cells import CATEGORY, NUMBER, typed_kinds
 
@@ -27,7 +28,11 @@ def matching(names: Iterable[str], patterns: str | Sequence[str]) -> list[str]:
 
 
 class Encoder(Part):
-    """Fitted on a fold's training rows, before any resampling. Dates arrive as several number columns."""
+    """The base of every encoder. It takes `columns` (names or globs) or a `kind`, and further settings by keyword.
+
+    It is fitted on a fold's training rows, before any resampling. Its frame has floats and pandas categories; dates
+    arrive as several number columns.
+    """
 
     DEFAULT_KIND: ClassVar[str] = CATEGORY
     replaces: ClassVar[bool] = True  # whether its columns reach the model only through encoders
@@ -40,6 +45,11 @@ class Encoder(Part):
         if self.kind not in (None, NUMBER, CATEGORY, "all"):
             raise unknown("kind of column", str(self.kind), [NUMBER, CATEGORY, "all"])
 
+    @property
+    def takes_dates(self) -> bool:
+        """Whether dates are to reach it as they are."""
+        return False
+
     def choose(self, frame: pd.DataFrame) -> list[str]:
         kinds = typed_kinds(frame)
         kind = self.kind or (self.DEFAULT_KIND if self.columns is None else "all")
@@ -47,25 +57,38 @@ class Encoder(Part):
         return [name for name in names if kind in ("all", kinds[name])]
 
     def fit(self, frame: pd.DataFrame, target: Target, context: Context) -> tuple[State, Matrix]:
-        """The fitted state, and the training rows encoded without their own labels."""
+        """The fitted state, and the training rows encoded without their own labels.
+
+        Say what each column is with `Matrix.named`. Otherwise each counts as made from all of the frame's columns.
+        """
         raise NotImplementedError
 
     def transform(self, state: State, frame: pd.DataFrame) -> Matrix:
+        """Other rows, each by itself, in the columns that `fit` gave."""
         raise NotImplementedError
 
 
 class ColumnEncoder(Encoder):
     """An encoder that needs no labels and takes each column by itself."""
 
+    keeps_order: ClassVar[bool] = False  # whether it gives one column that never falls as its source rises
+
     def fit_column(self, column: pd.Series) -> Any:
+        """What `encode_column` needs, learnt from the training rows."""
         raise NotImplementedError
 
     def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
         raise NotImplementedError
 
+    def features(self, fitted: Any, name: str, width: int) -> list[Feature]:
+        """What the `width` encoded columns of one column are."""
+        return Feature(f"{self.label.lower()}({name})", (name,), self.keeps_order).numbered(width)
+
     def fit(self, frame: pd.DataFrame, target: Target, context: Context) -> tuple[State, Matrix]:
         state = {name: self.fit_column(frame[name]) for name in frame}
-        return state, self.transform(state, frame)
+        pieces = {name: self.encode_column(state[name], frame[name]) for name in frame}
+        named = [piece.named(partial(self.features, state[name], name, piece.width)) for name, piece in pieces.items()]
+        return state, Matrix.join(len(frame), named)
 
     def transform(self, state: State, frame: pd.DataFrame) -> Matrix:
         return Matrix.join(len(frame), [self.encode_column(state[name], frame[name]) for name in frame])

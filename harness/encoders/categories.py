@@ -1,5 +1,6 @@
 """Encodings of categories that need no labels."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,8 @@ import pandas as pd
 
 from harness.core.target import Target
 from harness.encoders.base import ColumnEncoder, Encoder, is_number
-from harness.encoders.levels import distinct, fit_levels, level_codes
-from harness.parts.matrix import Matrix, as_float32, one_hot
+from harness.encoders.levels import distinct, fit_levels, level_codes, level_names
+from harness.parts.matrix import Feature, Matrix, as_float32, one_hot
 from harness.parts.part import Context, State
 
 
@@ -28,6 +29,9 @@ class Native(ColumnEncoder):
             return Matrix(len(column), [as_float32(column.to_numpy())])
         return Matrix(len(column), codes=[level_codes(fitted, column)], levels=[len(fitted["counts"]) + 1])
 
+    def features(self, fitted: Any, name: str, width: int) -> list[Feature]:
+        return [Feature(name, (name,), keeps_order=True, origin=0.0) if fitted is None else Feature(name, (name,))]
+
 
 class OneHot(ColumnEncoder):
     """A sparse 0/1 column per level. Rare and unseen levels share one."""
@@ -40,6 +44,9 @@ class OneHot(ColumnEncoder):
 
     def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
         return Matrix(len(column), sparse=[one_hot(level_codes(fitted, column), len(fitted["counts"]) + 1)])
+
+    def features(self, fitted: Any, name: str, width: int) -> list[Feature]:
+        return [Feature(f"{name}={level}", (name,)) for level in ("(other)", *level_names(fitted))]
 
 
 class Ordinal(ColumnEncoder):
@@ -97,7 +104,15 @@ class Hashing(Encoder):
         largest = MaxAbsScaler().fit(counts).max_abs_
         # Buckets that training left empty can't be learnt from, and would only widen a dense table.
         state = {"used": np.flatnonzero(largest), "largest": largest[largest > 0].astype(np.float32)}
-        return state, self._scale(state, counts)
+        return state, self._scale(state, counts).named(partial(self._features, state, frame))
+
+    def _features(self, state: State, frame: pd.DataFrame) -> list[Feature]:
+        """A bucket is made from the columns that have a level in it."""
+        sources: dict[int, list[str]] = {bucket: [] for bucket in state["used"].tolist()}
+        for name in frame:
+            for bucket in np.unique(self._counts(frame[[name]].drop_duplicates()).indices).tolist():
+                sources[bucket].append(name)
+        return [Feature(f"hash({', '.join(names)})[{bucket}]", tuple(names)) for bucket, names in sources.items()]
 
     def transform(self, state: State, frame: pd.DataFrame) -> Matrix:
         return self._scale(state, self._counts(frame))

@@ -1,5 +1,6 @@
 """Crosses of columns: each combination of levels is a level of a new category."""
 
+import ast
 from collections.abc import Sequence
 from itertools import combinations
 from math import comb, prod
@@ -13,7 +14,7 @@ from harness.core import target as labels
 from harness.encoders.base import Encoder, is_number, number_values
 from harness.encoders.levels import fit_levels, level_codes
 from harness.encoders.target import Target, between_levels
-from harness.parts.matrix import Matrix, binned, quantile_edges
+from harness.parts.matrix import Feature, Matrix, binned, quantile_edges
 from harness.parts.part import Context, State
 
 
@@ -78,10 +79,21 @@ class Crosses(Encoder):
             inner, matrix = encoder.fit(crossed, target, context)
             state["then"].append(inner)
             pieces.append(matrix)
-        return state, Matrix.join(len(frame), pieces)
+        matrix, unnamed = Matrix.join(len(frame), pieces), tuple(crossed)
+        return state, matrix.named(lambda: [_uncrossed(feature, unnamed) for feature in matrix.features])
 
     def transform(self, state: State, frame: pd.DataFrame) -> Matrix:
         crossed = self._cross(state, frame)
         return Matrix.join(
             len(frame), [one.transform(inner, crossed) for one, inner in zip(self.encoders, state["then"])]
         )
+
+
+def _uncrossed(feature: Feature, crosses: tuple[str, ...]) -> Feature:
+    """An inner encoder's feature in terms of the columns that were crossed."""
+    name, sources = feature.name, []
+    for cross in feature.sources or crosses:
+        columns = ast.literal_eval(cross)
+        name = name.replace(cross, " × ".join(columns))
+        sources += columns
+    return Feature(name, tuple(dict.fromkeys(sources)))

@@ -11,7 +11,7 @@ from harness.encoders.base import Encoder, is_number
 from harness.encoders.categories import Native
 from harness.encoders.numbers import RankGauss
 from harness.parts.autoencoding import Denoising, activations
-from harness.parts.matrix import Matrix
+from harness.parts.matrix import Feature, Matrix
 from harness.parts.networks import Embedding
 from harness.parts.part import Context, State
 
@@ -43,7 +43,10 @@ class Embeddings(Embedding, Encoder):
             for table, codes, vector, mean in zip(learnt, matrix.codes, vectors, means):
                 vector[:, held] = table[codes[held]].T
                 mean += table / len(inner)
-        return {"native": native, "tables": means}, _beside(matrix, vectors)
+        numbers, categories, _ = matrix.features_by_sort()
+        for code, vector in zip(categories, vectors):
+            numbers += Feature(f"embedding({code.name})", code.sources).numbered(len(vector))
+        return {"native": native, "tables": means}, _beside(matrix, vectors).named(numbers)
 
     def transform(self, state: State, frame: pd.DataFrame) -> Matrix:
         matrix = _NATIVE.transform(state["native"], frame)

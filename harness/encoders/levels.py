@@ -42,6 +42,15 @@ def fit_levels(column: pd.Series, min_count: int = 1, most: int | None = None, b
     return {"values": _single_if_distinct(values).take(kept), "counts": counts[kept].astype(np.int32)}
 
 
+def level_names(levels: State) -> list[str]:
+    """The levels that have the codes 1, 2, …, as text."""
+    values = levels["values"].tolist()
+    return [
+        "(missing)" if value in ("\x00", -np.inf) else f"{value:g}" if isinstance(value, float) else str(value)
+        for value in values
+    ]
+
+
 def _single_if_distinct(values: np.ndarray | pa.Array) -> np.ndarray | pa.Array:
     """Sorted numbers as float32, unless that merges two: 0.1 is then one level from CSV and from any Parquet."""
     if not isinstance(values, np.ndarray) or values.dtype.kind != "f":

@@ -33,6 +33,8 @@ class _ByRank(ColumnEncoder):
 class RankGauss(_ByRank):
     """Ranks mapped to a standard normal. Two-valued columns stay as they are."""
 
+    keeps_order = True
+
     def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
         from scipy.special import ndtri
 

@@ -1,15 +1,21 @@
 """Several encoders side by side, with the columns that none replaces passed on as they are."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from harness.core.errors import UserError
 from harness.core.target import Target
 from harness.encoders.base import Encoder
 from harness.encoders.categories import Native
-from harness.parts.matrix import Matrix, origin_of
-from harness.parts.part import Context, State
+from harness.parts.matrix import Feature, Matrix, origin_of
+from harness.parts.part import Context, State, own_copy
+
+_DATE_PARTS = {"month": "month", "weekday": "day_of_week", "hour": "hour"}
 
 
 def with_dates_as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
@@ -18,44 +24,75 @@ def with_dates_as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
         return frame
     parts = {}
     for name in dates:
-        moment = frame[name].dt
         parts[name] = (frame[name] - pd.Timestamp("2000-01-01")) / pd.Timedelta(days=1)
-        for part, values in {"month": moment.month, "weekday": moment.day_of_week, "hour": moment.hour}.items():
-            parts[f"{name}.{part}"] = values.astype(np.float32)
+        for part, attribute in _DATE_PARTS.items():
+            parts[f"{name}.{part}"] = getattr(frame[name].dt, attribute).astype(np.float32)
     return frame.assign(**parts)
 
 
 def fit_encoders(
     encoders: Sequence[Encoder], frame: pd.DataFrame, target: Target, context: Context, min_count: int
 ) -> tuple[list[State], Matrix]:
-    frame = with_dates_as_numbers(frame)
-    chosen = [encoder.choose(frame) for encoder in encoders]
+    """Each encoder's state, with last that of the columns that none replaces; and the rows, with named features."""
+    numeric = with_dates_as_numbers(frame)
+    chosen = [encoder.choose(frame if encoder.takes_dates else numeric) for encoder in encoders]
     replaced = {name for encoder, names in zip(encoders, chosen) if encoder.replaces for name in names}
-    chosen.append([name for name in frame if name not in replaced])
-    origins = {name: origin_of(cells.to_numpy()) for name, cells in frame.items() if cells.dtype == np.float64}
+    chosen.append([name for name in numeric if name not in replaced])
+    origins = {name: origin_of(cells.to_numpy()) for name, cells in numeric.items() if cells.dtype == np.float64}
+    dates = [name for name, dtype in frame.dtypes.items() if dtype.kind == "M"]
+    date_of = {f"{name}.{part}": name for name in dates for part in _DATE_PARTS} | {name: name for name in dates}
     states, pieces = [], []
     for encoder, names in zip([*encoders, Native(min_count=min_count)], chosen):
         moved = {} if encoder.sees_own_values else {name: origins[name] for name in names if origins.get(name)}
-        fitted = {"columns": names, "origins": moved}
-        state, matrix = encoder.fit(_inputs(frame, fitted), target, context) if names else ({}, Matrix(len(frame)))
+        fitted = {"columns": names, "origins": moved, "dates": encoder.takes_dates}
+        state: State = {}
+        matrix = Matrix(len(frame))
+        if names:
+            state, matrix = encoder.fit(_inputs(frame, numeric, fitted), own_copy(encoder, target), context)
+        _require_matrix(encoder, matrix, len(frame))
+        matrix = matrix if matrix.naming else matrix.named(Feature(encoder.label.lower(), tuple(names)))
         states.append(fitted | {"state": state})
-        pieces.append(matrix)
-    return states, Matrix.join(len(frame), pieces)
+        pieces.append(matrix.named(partial(_traced, matrix, moved, date_of)))
+    return states, replace(Matrix.join(len(frame), pieces), columns=tuple(frame))
 
 
 def encode(encoders: Sequence[Encoder], states: list[State], frame: pd.DataFrame) -> Matrix:
-    frame = with_dates_as_numbers(frame)
-    pieces = [
-        encoder.transform(fitted["state"], _inputs(frame, fitted))
-        for encoder, fitted in zip([*encoders, Native()], states)
-        if fitted["columns"]
-    ]
+    numeric, pieces = with_dates_as_numbers(frame), []
+    for encoder, fitted in zip([*encoders, Native()], states):
+        if fitted["columns"]:
+            pieces.append(encoder.transform(fitted["state"], _inputs(frame, numeric, fitted)))
+            _require_matrix(encoder, pieces[-1], len(frame))
     return Matrix.join(len(frame), pieces)
 
 
-def _inputs(frame: pd.DataFrame, fitted: State) -> pd.DataFrame:
+def _inputs(frame: pd.DataFrame, numeric: pd.DataFrame, fitted: State) -> pd.DataFrame:
     """An encoder's columns, with those far from zero measured from their origin, so that float32 holds them."""
-    inputs = frame[fitted["columns"]]
+    inputs = (frame if fitted.get("dates") else numeric)[fitted["columns"]]
     for name, origin in fitted.get("origins", {}).items():
         inputs[name] = inputs[name].astype(np.float64) - origin
     return inputs
+
+
+def _require_matrix(encoder: Encoder, matrix: Any, rows: int) -> None:
+    if not isinstance(matrix, Matrix):
+        raise UserError(
+            f"{encoder.label} gives a {type(matrix).__name__}. Wrap it: harness.extending.Matrix.of(values)."
+        )
+    for column in (*matrix.numbers, *matrix.codes, *matrix.sparse):
+        if column.shape[0] != rows:
+            raise UserError(
+                f"{encoder.label} made {column.shape[0]:,} row(s) of {rows:,}. An encoder gives one for each."
+            )
+
+
+def _traced(matrix: Matrix, origins: dict[str, float], date_of: dict[str, str]) -> list[Feature]:
+    """An encoder's features, traced back through what was done to its columns before it saw them."""
+    features = []
+    for feature in matrix.features:
+        if any(name in date_of for name in feature.sources):
+            sources = tuple(dict.fromkeys(date_of.get(name, name) for name in feature.sources))
+            feature = Feature(feature.name, sources, feature.keeps_order and sources == feature.sources)
+        elif feature.origin is not None:
+            feature = replace(feature, origin=origins.get(feature.sources[0], 0.0))
+        features.append(feature)
+    return features

@@ -8,7 +8,7 @@ from harness.core import target as labels
 from harness.core.folds import split_rows
 from harness.encoders.base import Encoder
 from harness.encoders.levels import fit_levels, level_codes
-from harness.parts.matrix import Matrix
+from harness.parts.matrix import Feature, Matrix
 from harness.parts.part import Context, State
 
 
@@ -32,7 +32,7 @@ class Target(Encoder):
         sources = np.vstack([others, np.ones(parts)])  # the last row, all of them, encodes new rows
         y = target.indicators().astype(np.float64)
         weighted = y if target.weight is None else y * target.weight
-        state, columns = {}, []
+        state, columns, features = {}, [], []
         for name in frame:
             levels = fit_levels(frame[name])
             width = len(levels["counts"]) + 1
@@ -40,6 +40,7 @@ class Target(Encoder):
             if width <= self.min_levels:
                 state[name] = {"levels": levels, "effects": [np.arange(width, dtype=np.float32)]}
                 columns.append(codes.astype(np.float32))
+                features.append(Feature(f"code({name})", (name,)))
                 continue
             cell = part * width + codes
             mass, *sums = (
@@ -49,7 +50,9 @@ class Target(Encoder):
             tables = [self._effects(mass, total, row, target.task) for total, row in zip(sums, y)]
             state[name] = {"levels": levels, "effects": [table[-1].copy() for table in tables]}
             columns += [table.reshape(-1)[cell] for table in tables]
-        return state, Matrix(len(frame), columns)
+            outputs = [f", {label}" for label in target.task.classes] if len(tables) > 1 else [""]
+            features += [Feature(f"target({name}{output})", (name,)) for output in outputs]
+        return state, Matrix(len(frame), columns).named(features)
 
     def _effects(self, mass: np.ndarray, total: np.ndarray, y: np.ndarray, task: labels.Task) -> np.ndarray:
         """One row of effects per source, from each level's weight and weighted sum of labels in it."""

@@ -6,7 +6,9 @@ import numpy as np
 
 from harness.core.target import Target, Task
 from harness.models.base import Model, Predict, as_outputs
-from harness.models.sklearn import with_settings
+from harness.models.places import Places
+from harness.parts.estimators import with_settings
+from harness.parts.labels import class_weights
 from harness.parts.matrix import Matrix, fit_scaling, scaled
 from harness.parts.part import Context, State
 
@@ -36,11 +38,31 @@ class _Forest(Model):
             settings["max_features"] = "sqrt"
         if features.rows > MOST_SAMPLES and "bootstrap" not in self.extra:
             settings |= {"bootstrap": True, "max_samples": MOST_SAMPLES}
-        settings |= {"random_state": context.seed} | self.extra | {"n_jobs": context.threads}
-        forest = with_settings(getattr(ensemble, self.PREFIX + ("Classifier" if classes else "Regressor"))(), settings)
         scaling = fit_scaling(features, standardize=False)
+        settings |= {"random_state": context.seed} | self._translated(features, target.task, scaling)
+        if settings.get("max_samples") or settings.get("oob_score"):
+            settings.setdefault("bootstrap", True)
+        settings["n_jobs"] = context.threads
+        forest = with_settings(getattr(ensemble, self.PREFIX + ("Classifier" if classes else "Regressor"))(), settings)
         forest.fit(scaled(features, scaling).table(), target.y, target.weight)
         return {"estimator": forest.set_params(n_jobs=1), "scaling": scaling}
+
+    def _translated(self, features: Matrix, task: Task, scaling: State) -> dict[str, Any]:
+        """The user's parameters, with those by label or by column restated for what the forest sees."""
+        given = dict(self.extra)
+        if isinstance(given.get("class_weight"), dict):
+            given["class_weight"] = dict(enumerate(class_weights(given["class_weight"], task, "class_weight")))
+        if given.get("monotonic_cst") is not None:
+            directions = Places(features, "monotonic_cst").directions(given["monotonic_cst"])
+            flags = np.flatnonzero(scaling["gaps"]) + 1  # a column with gaps is followed by its flag
+            given["monotonic_cst"] = np.insert(directions, flags, 0)
+        return given
+
+    def label_scale(self, target: Target) -> tuple[float, float]:
+        has_unit = (
+            self.extra.keys() & {"min_impurity_decrease", "ccp_alpha"} or self.extra.get("criterion") == "poisson"
+        )
+        return (0.0, 1.0) if has_unit else super().label_scale(target)
 
     def load(self, state: State, task: Task, threads: int) -> Predict:
         forest = state["estimator"]  # on one thread, since several add up the trees in any order

@@ -1,24 +1,41 @@
-"""Any scikit-learn estimator or pipeline."""
+"""Any scikit-learn estimator, pipeline, wrapper or search."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from harness.core.errors import NotApplicable, UserError, unknown
+from harness.core import limits
+from harness.core.errors import NotApplicable, UserError, examples
 from harness.core.target import Target, Task
+from harness.models import routing
 from harness.models.base import Model, Predict, as_outputs
+from harness.parts import estimators
+from harness.parts.contents import Contents
+from harness.parts.estimators import Input
 from harness.parts.matrix import Matrix, fit_scaling, scaled, without_codes
 from harness.parts.part import Context, State
-from harness.tables.cells import plain
+from harness.tables.cells import as_text, plain
 
 MOST_LEVELS = 50  # one-hot columns per category; rarer levels share one
+_ABOUT_LABELS = (
+    "class_weight",
+    "class_weights",
+    "class_names",
+    "priors",
+    "class_prior",
+    "constant",
+    "outlier_label",
+    "sampling_strategy",
+)
 
 
 class Sklearn(Model):
-    """A candidate wraps a bare estimator in this by itself.
+    """A scikit-learn `estimator` as a model. A candidate wraps a bare estimator in this by itself.
 
-    A plain estimator gets finite, standardized numbers and one-hot categories. A pipeline that begins by
-    choosing or encoding columns gets the table as a DataFrame. `raw` overrules that choice.
+    One that chooses or encodes columns, or has a setting by column, gets the table as a DataFrame; with encoders,
+    their named columns. Any other gets numbers and one-hot categories. `raw` overrules that choice.
     """
 
     libraries = ("scikit-learn",)
@@ -34,115 +51,166 @@ class Sklearn(Model):
 
     @property
     def label(self) -> str:
-        return type(_last_step(self.estimator)[1]).__name__
+        return type(estimators.steps_of(self.estimator)[-1]).__name__
 
     def get_params(self, deep: bool = False) -> dict[str, Any]:
-        return self.estimator.get_params(deep=False) if hasattr(self.estimator, "get_params") else {}
+        return estimators.settings_of(self.estimator)
 
     def replace(self, **settings: Any) -> "Sklearn":
-        return Sklearn(with_settings(self.estimator, settings), raw=self.raw)
+        raw = settings.pop("raw", self.raw)
+        return Sklearn(estimators.with_settings(self.estimator, settings), raw=raw)
 
     def check(self, task: Task) -> None:
-        last = _last_step(self.estimator)[1]
-        classifies = hasattr(last, "predict_proba") or hasattr(last, "decision_function")
-        if classifies != (task.kind != "regression"):
-            needs = "a regressor" if classifies else "predict_proba or decision_function"
-            raise NotApplicable(f"{self.label} doesn't apply to a {task.kind} task, which needs {needs}.")
+        last = estimators.steps_of(self.estimator)[-1]
+        gives_scores = hasattr(last, "predict_proba") or hasattr(last, "decision_function")
+        kind = estimators.tags_of(last).estimator_type or ("classifier" if gives_scores else "regressor")
+        needed = "regressor" if task.kind == "regression" else "classifier"
+        if kind != needed or not (estimators.tags_of(last).estimator_type or gives_scores or hasattr(last, "predict")):
+            raise NotApplicable(f"{self.label} doesn't apply to a {task.kind} task, which needs a {needed}.")
 
     def can_weigh(self) -> bool:
-        from sklearn.utils.validation import has_fit_parameter
-
-        return has_fit_parameter(_last_step(self.estimator)[1], "sample_weight")
+        return routing.can_weigh(self.estimator)
 
     def takes_raw_columns(self) -> bool:
-        return self.raw if self.raw is not None else _handles_columns(self.estimator)
+        return self.raw if self.raw is not None else estimators.input_of(self.estimator) is Input.TABLE
 
-    def _inputs(self, features: Any, scaling: State | None, dtype: str) -> Any:
-        if scaling is None:
-            return plain(features)
-        from sklearn.utils import get_tags
-
-        flat = without_codes(scaled(features, scaling), MOST_LEVELS)
-        stays_sparse = (
-            features.sparse
-            and hasattr(self.estimator, "__sklearn_tags__")
-            and get_tags(self.estimator).input_tags.sparse
-        )
-        return flat.table().astype(dtype) if stays_sparse else np.ascontiguousarray(flat.table(dense=True), dtype)
+    def label_scale(self, target: Target) -> tuple[float, float]:
+        return 0.0, 1.0
 
     def fit(self, features: Any, target: Target, context: Context) -> State:
-        estimator = seeded(self.estimator, context)
-        scaling = fit_scaling(features) if isinstance(features, Matrix) else None
-        weights = {} if target.weight is None else {f"{_last_step(estimator)[0]}sample_weight": target.weight}
-        labels = target.y if target.task.kind == "regression" else target.y.astype(np.int64)
-        dtype = "float64" if target.task.kind == "regression" else "float32"  # amounts are cast to the inputs' dtype
-        estimator.fit(self._inputs(features, scaling, dtype), labels, **weights)
-        return {"estimator": estimator, "scaling": scaling, "dtype": dtype}
+        """Classes are given as the table's own labels or as 0, 1, …, whichever the estimator was written for."""
+        state = self._input_form(features)
+        errors = []
+        for labels in self._labellings(target.task):
+            estimator = estimators.seeded(self.estimator, context)
+            y = target.y.copy() if labels is None else labels[target.y]
+            fitted = state | {"estimator": estimator, "labels": labels}
+            try:
+                routing.fit(estimator, self._inputs(features, state), y, target.weight, target.group)
+                self._predict(fitted, target.task, features.take(np.arange(min(len(target), 20))))
+                return fitted
+            except Exception as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _labellings(self, task: Task) -> list[np.ndarray | None]:
+        """The labels to give each class, in the order to try them; None for amounts."""
+        if task.kind == "regression":
+            return [None]
+        own, numbers = task.labels, np.arange(len(task.classes))
+        if own.dtype.kind != "O" and np.array_equal(own, numbers):
+            return [numbers]
+        settings = [
+            estimators.settings_of(part).get(name) for part in estimators.walk(self.estimator) for name in _ABOUT_LABELS
+        ]
+        has_setting = any(value is not None and not isinstance(value, str) for value in settings)
+        names_a_label = not Contents(self.estimator).texts.isdisjoint(task.classes)
+        return [own, numbers] if task.kind == "multiclass" or has_setting or names_a_label else [numbers, own]
+
+    def _input_form(self, features: Any) -> State:
+        """What `_inputs` needs to give new rows the form that the training rows had."""
+        by_column = estimators.per_column_settings(self.estimator)
+        if not isinstance(features, Matrix):
+            is_category = features.dtypes == "category"
+            as_categories = (
+                by_column and not estimators.steps_of(self.estimator)[1:]
+            ) or self._selects_category_dtype()
+            levels = {name: sorted(features[name].dropna().unique()) for name in features.columns[is_category]}
+            named = [*by_column.get("cat_features", ()), *by_column.get("text_features", ())]
+            texts = [column if isinstance(column, str) else features.columns[column] for column in named]
+            return {"scaling": None, "levels": levels if as_categories else {}, "texts": texts}
+        if by_place := [name for name, value in by_column.items() if _goes_by_place(value)]:
+            raise UserError(
+                f"{examples(by_place)} of {self.label} would miss its columns once they are encoded. "
+                "Use names, or no encoders."
+            )
+        if self.takes_raw_columns():
+            return {"scaling": None, "names": features.names}
+        form = estimators.input_of(self.estimator)
+        scaling = (
+            None if form is Input.AS_IS else fit_scaling(features, standardize=form in (Input.SCALED, Input.TABLE))
+        )
+        # A transformer or a need for positive numbers may depend on where zero is. Trees don't, and work in float32.
+        needs_origins = form is Input.FINITE or (form is Input.AS_IS and estimators.children(self.estimator))
+        origins = (
+            [feature.origin or 0.0 for feature in features.features[: len(features.numbers)]] if needs_origins else []
+        )
+        if scaling:  # a column with gaps is followed by its flag
+            origins = [value for origin, gaps in zip(origins, scaling["gaps"]) for value in [origin, 0.0][: 1 + gaps]]
+        return {"scaling": scaling, "dtype": "float64", "origins": origins}
+
+    def _selects_category_dtype(self) -> bool:
+        choices = (
+            columns for part in estimators.walk(self.estimator) for *_, columns in getattr(part, "transformers", ())
+        )
+        return any(
+            "category" in str([getattr(one, "dtype_include", ""), getattr(one, "dtype_exclude", "")]) for one in choices
+        )
+
+    def _inputs(self, features: Any, state: State) -> Any:
+        if not isinstance(features, Matrix):
+            return self._table(plain(features), state)
+        if "names" in state:
+            return _named_table(features, state["names"])
+        flat = without_codes(scaled(features, state["scaling"]) if state["scaling"] else features, MOST_LEVELS)
+        dtype, origins = state.get("dtype", "float32"), state.get("origins", ())
+        if features.sparse and estimators.tags_of(self.estimator).input_tags.sparse and not any(origins):
+            return flat.table().astype(dtype)
+        limits.check_memory("This model takes a dense table, which", flat.rows, flat.width, np.dtype(dtype).itemsize)
+        table = np.ascontiguousarray(flat.table(dense=True), dtype)
+        table[:, : len(origins)] += origins
+        return table
+
+    def _table(self, table: pd.DataFrame, state: State) -> Any:
+        if estimators.takes_one_column(self.estimator):
+            if table.shape[1] > 1:
+                raise UserError(f"{self.label}'s first step takes one column of text. Name it, as in keep=['note'].")
+            return table.iloc[:, 0].fillna("")
+        for name in state.get("texts", ()):  # CatBoost takes neither floats nor missing values for these
+            table[name] = as_text(table[name]).fillna("")
+        for name, levels in state.get("levels", {}).items():
+            if name not in state["texts"]:
+                table[name] = pd.Categorical.from_codes(pd.Index(levels).get_indexer(table[name]), levels)
+        return table
 
     def load(self, state: State, task: Task, threads: int) -> Predict:
-        estimator = state["estimator"]
-        _set_where_present(estimator, {"n_jobs": threads}, only_unset=False)
+        estimators.limit_threads(state["estimator"], threads)
+        return lambda features: self._predict(state, task, features)
 
-        def predict(features: Any) -> np.ndarray:
-            inputs = self._inputs(features, state["scaling"], state.get("dtype", "float32"))
-            if task.kind == "regression":
-                return as_outputs(estimator.predict(inputs))
-            if hasattr(estimator, "predict_proba"):
-                return np.asarray(estimator.predict_proba(inputs))[:, -task.outputs :]
-            return task.family.inverse(as_outputs(estimator.decision_function(inputs)).T.astype(float)).T
-
-        return predict
-
-
-def _last_step(estimator: Any) -> tuple[str, Any]:
-    """The prefix that routes a fit parameter to a pipeline's final estimator, and that estimator."""
-    if not hasattr(estimator, "steps"):
-        return "", estimator
-    name, step = estimator.steps[-1]
-    prefix, last = _last_step(step)
-    return f"{name}__{prefix}", last
-
-
-def _handles_columns(estimator: Any) -> bool:
-    """Whether a pipeline has a step that is made for named or text columns."""
-    for name, step in getattr(estimator, "steps", [])[:-1]:
-        library = type(step).__module__.partition(".")[0]
-        chooses = type(step).__name__ in ("ColumnTransformer", "FeatureUnion") or type(step).__name__.endswith(
-            "Encoder"
-        )
-        first = name == estimator.steps[0][0]
-        own = library != "sklearn" or (
-            type(step).__name__ == "FunctionTransformer" and not isinstance(step.func, np.ufunc)
-        )
-        if chooses or (first and own and step not in (None, "passthrough")) or _handles_columns(step):
-            return True
-    return False
+    def _predict(self, state: State, task: Task, features: Any) -> np.ndarray:
+        estimator, inputs = state["estimator"], self._inputs(features, state)
+        if task.kind == "regression":
+            return as_outputs(estimator.predict(inputs))
+        if hasattr(estimator, "predict_proba"):
+            values = as_outputs(estimator.predict_proba(inputs))
+        elif hasattr(estimator, "decision_function"):
+            values = task.family.inverse(as_outputs(estimator.decision_function(inputs)).T.astype(float)).T
+        else:
+            raise NotApplicable(
+                f"{self.label} has no predict_proba or decision_function. Wrap it in one that has, or use soft voting."
+            )
+        if values.shape[1] == 1 and task.kind == "binary":
+            values = np.hstack([1 - values, values])
+        labels = state.get("labels")
+        labels = np.arange(len(task.classes)) if labels is None else labels
+        order = np.ravel(getattr(estimator, "classes_", np.sort(labels))).tolist()
+        if values.shape[1] != len(labels) or set(order) != set(labels.tolist()):
+            raise UserError(
+                f"{self.label} gives {values.shape[1]} values a row for the classes {examples(order, 6)}, "
+                f"not one for each of {examples(task.classes, 6)}."
+            )
+        return values[:, [order.index(label) for label in labels.tolist()]][:, -task.outputs :]
 
 
-def with_settings(estimator: Any, settings: dict[str, Any]) -> Any:
-    from sklearn.base import clone
-
-    known = estimator.get_params()
-    for name in settings.keys() - known:
-        raise unknown(f"parameter of {type(estimator).__name__} named", name, list(known))
-    return clone(estimator).set_params(**settings)
+def _goes_by_place(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple | set | np.ndarray):
+        return any(not isinstance(item, str) and (isinstance(item, bool) or _goes_by_place(item)) for item in value)
+    return not isinstance(value, bool)
 
 
-def seeded(estimator: Any, context: Context) -> Any:
-    """A fresh copy that repeats with the seed, and keeps to its share of the cores."""
-    from sklearn.base import clone
-
-    estimator = clone(estimator, safe=False)
-    _set_where_present(estimator, {"random_state": context.seed}, only_unset=True)
-    _set_where_present(estimator, {"n_jobs": context.threads}, only_unset=False)
-    return estimator
-
-
-def _set_where_present(estimator: Any, settings: dict[str, Any], only_unset: bool) -> None:
-    if hasattr(estimator, "get_params"):
-        found = {
-            name: settings[name.rpartition("__")[2]]
-            for name, value in estimator.get_params().items()
-            if name.rpartition("__")[2] in settings and (value is None) == only_unset
-        }
-        estimator.set_params(**found)
+def _named_table(features: Matrix, names: list[str]) -> pd.DataFrame:
+    """The encoded columns, with codes as pandas categories."""
+    table = pd.DataFrame(features.table(dense=True).astype(np.float64), columns=names)
+    for place, codes, levels in zip(features.code_places, features.codes, features.levels):
+        table[names[place]] = pd.Categorical.from_codes(codes, range(levels))
+    return table

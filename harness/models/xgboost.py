@@ -1,14 +1,24 @@
 """XGBoost."""
 
+import ast
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
+
+import numpy as np
 
 from harness.core.errors import UserError
 from harness.core.target import Target, Task
-from harness.models.base import Booster, Predict, Rows, as_outputs, default_rate
-from harness.parts.matrix import Matrix
+from harness.models import objectives
+from harness.models.base import Predict, Rows, as_outputs
+from harness.models.booster import STOPS_EARLY, Booster, default_rate, threads_for
+from harness.models.places import Places
+from harness.parts.matrix import LARGEST, Matrix, without_codes
 from harness.parts.part import Context, State
 
-_OBJECTIVES = {
+_OF_TASK = {
     "binary": "binary:logistic",
     "multiclass": "multi:softprob",
     "squared": "reg:squarederror",
@@ -16,79 +26,246 @@ _OBJECTIVES = {
     "poisson": "count:poisson",
     "tweedie": "reg:tweedie",
 }
-_SYNONYMS = {"eta": "learning_rate", "lambda": "reg_lambda", "alpha": "reg_alpha", "random_state": "seed"}
-_NATIVE_ONLY = ("rate_drop", "skip_drop", "one_drop", "tweedie_variance_power", "huber_slope", "min_split_loss", "seed")
+_OBJECTIVES = {
+    "reg:squarederror reg:linear": objectives.MEAN,
+    "reg:absoluteerror reg:quantileerror reg:expectileerror": objectives.QUANTILE,
+    "reg:pseudohubererror": objectives.ROBUST,
+    "reg:squaredlogerror": objectives.RELATIVE,
+    "count:poisson reg:tweedie reg:gamma": objectives.LOG,
+    "binary:logistic binary:logitraw": objectives.LOGIT,
+    "reg:logistic": objectives.SHARE,
+    "multi:softprob multi:softmax": objectives.SOFTMAX,
+    "binary:hinge rank:pairwise rank:ndcg rank:map survival:cox survival:aft": None,
+}
+_MAIN_NAMES = {
+    "eta": "learning_rate",
+    "lambda": "reg_lambda",
+    "alpha": "reg_alpha",
+    "min_split_loss": "gamma",
+    "random_state": "seed",
+    "n_jobs": "nthread",
+}
+_NATIVE_ONLY = (
+    *("rate_drop", "skip_drop", "one_drop", "sample_type", "normalize_type", "tweedie_variance_power", "huber_slope"),
+    *("quantile_alpha", "num_class", "updater", "feature_selector", "top_k", "seed", "nthread"),
+)
 
 
 class XGBoost(Booster):
-    """Takes any XGBoost parameter."""
+    """Takes any XGBoost parameter. `gpu=True` is `device="cuda"`."""
 
     libraries = ("xgboost",)
     min_count = 10
     LIBRARY_RATE = 0.3
     ROUNDS_ALIASES: ClassVar[tuple[str, ...]] = ("num_boost_round", "num_round")
+    OBJECTIVES = {name: objective for names, objective in _OBJECTIVES.items() for name in names.split()}
+    REFUSED = {
+        "early_stopping_rounds": STOPS_EARLY,
+        "callbacks": "they would be shared by all folds. Pass an XGBClassifier or XGBRegressor to use them",
+        "importance_type": "it doesn't bear on predictions",
+    }
+    IN_LABELS_UNIT = ("reg_alpha", "gamma", "max_delta_step")
+    FROM_ZERO = ("base_score",)
 
     gpu: bool = False
 
-    def parameters(self, rows: int, task: Task, context: Context) -> dict[str, Any]:
-        import xgboost
+    def main_names(self) -> Mapping[str, str]:
+        return _MAIN_NAMES
 
-        self.check_names([*xgboost.XGBClassifier().get_params(), *_SYNONYMS, *_NATIVE_ONLY])
-        chosen: dict[str, Any] = {"objective": _OBJECTIVES[task.loss], "seed": context.seed, "verbosity": 0}
-        chosen["device"] = "cuda" if self.gpu else "cpu"
-        if task.loss == "multiclass":
-            chosen["num_class"] = task.outputs
-        if task.loss == "tweedie":
+    def objective_name(self, task: Task) -> Any:
+        return self.users_parameters().get("objective", _OF_TASK[task.loss])
+
+    def parameters(self, features: Matrix, target: Target, context: Context) -> dict[str, Any]:
+        given, task = self.users_parameters(), target.task
+        name, objective = self.objective_name(task), self.objective(task)
+        chosen: dict[str, Any] = {"seed": context.seed, "device": "cuda" if self.gpu else "cpu"}
+        if task.kind == "multiclass" or objective is objectives.SOFTMAX:
+            chosen["num_class"] = len(task.classes)
+        if name == "reg:tweedie":
             chosen["tweedie_variance_power"] = task.power
-        if not self.library_defaults:
-            chosen |= {
-                "learning_rate": default_rate(rows),
-                "max_depth": 4,
-                "min_child_weight": 1 if rows < 5000 else 5,
-                "subsample": 0.8,
-                "colsample_bytree": 0.6,
-                "reg_lambda": 10.0,
-                "max_cat_to_onehot": 8,
-                "max_cat_threshold": 8,
+        is_linear = given.get("booster") == "gblinear"
+        if not (self.library_defaults or is_linear):
+            chosen |= self._our_defaults(features.rows, target, chosen | given | {"objective": name})
+        return (
+            chosen
+            | given
+            | {
+                "objective": "multi:softprob" if name == "multi:softmax" else name,  # the same fit, with probabilities
+                "nthread": 1 if is_linear else threads_for(given.get("nthread"), context),  # its threads would race
+                "validate_parameters": True,
             }
-        given = {_SYNONYMS.get(name, name): value for name, value in self.extra.items() if name != "n_jobs"}
-        return chosen | given | {"nthread": context.threads}
+        )
 
-    def _train(self, training: Rows, validation: Rows | None, context: Context, wait: int | None = None) -> Any:
+    def _our_defaults(self, rows: int, target: Target, given: dict[str, Any]) -> dict[str, Any]:
+        unit = 1.0
+        if given["objective"] in ("count:poisson", "reg:tweedie") and self.scales_penalties:
+            power = given.get("tweedie_variance_power", 1)
+            unit = objectives.count_unit(target, power) ** (2 - power)
+        defaults: dict[str, Any] = {
+            "learning_rate": default_rate(rows),
+            "min_child_weight": (1 if rows < 5000 else 5) * unit,
+            "subsample": 0.8,
+            "colsample_bytree": 0.6,
+            "reg_lambda": 10.0 * unit,
+            "max_cat_to_onehot": 8,
+            "max_cat_threshold": 8,
+        }
+        return defaults if given.get("max_leaves") else defaults | {"max_depth": 4}
+
+    def _train(
+        self, training: Rows, validation: Rows | None, context: Context, wait: int | None = None
+    ) -> tuple[Any, State]:
+        """The booster, and what `load` needs to know besides."""
         import xgboost
 
-        parameters = self.parameters(training[0].rows, training[1].task, context)
+        parameters, target = self.parameters(*training, context), training[1]
+        form = _input_form(parameters, training[0])
+        features = _in_form(training[0], form)
+        by_column = _take_per_column(parameters, features)
 
         def data(features: Matrix, target: Target, reference: Any = None) -> Any:
-            kinds = ["q"] * len(features.numbers) + ["c"] * len(features.codes)
-            return xgboost.QuantileDMatrix(
-                features.table(),
-                target.y,
-                weight=target.weight,
-                feature_types=kinds + ["q"] * (features.width - len(kinds)),
-                enable_categorical=True,
-                max_bin=parameters.get("max_bin", 256),
-                nthread=context.threads,
-                ref=reference,
-            )
+            options = {
+                "weight": target.weight,
+                "enable_categorical": True,
+                "nthread": parameters["nthread"],
+            } | by_column
+            if form["one_hot"] or parameters.get("tree_method") == "approx" or "updater" in parameters:
+                return xgboost.DMatrix(_table(features, form), target.y, **options)
+            bins = parameters.get("max_bin", 256)
+            return xgboost.QuantileDMatrix(_table(features, form), target.y, max_bin=bins, ref=reference, **options)
 
-        rows = data(*training)
-        watched = [(data(*validation, rows), "inner")] if validation else []
-        booster = xgboost.train(
-            parameters, rows, self.n_estimators, evals=watched, early_stopping_rounds=wait, verbose_eval=False
+        with self.refusals(xgboost.core.XGBoostError):
+            rows, options = data(features, target), {}
+            form["link"] = "logit" if parameters["objective"] == "binary:logitraw" else None
+            if callable(function := parameters["objective"]):
+                options["obj"] = own = objectives.native_form(function, target)
+                form["link"] = objectives.link_of(lambda raw: own(raw, rows)[0], target)
+                del parameters["objective"]
+                if own is not function and target.task.classes:  # as XGBClassifier starts
+                    parameters["objective"] = _OF_TASK[target.task.loss]
+            if validation:
+                options["evals"] = [(data(_in_form(validation[0], form), validation[1], rows), "inner")]  # type: ignore[assignment]
+                if callable(function) and "eval_metric" not in parameters:
+                    parameters["disable_default_eval_metric"] = True
+                    options["custom_metric"] = lambda raw, _: (
+                        "loss",
+                        objectives.task_loss(raw, form["link"], validation[1]),
+                    )
+            self._require_all_used(parameters, rows)
+            parameters.setdefault("verbosity", 0)
+            booster = xgboost.train(
+                parameters, rows, self.n_estimators, early_stopping_rounds=wait, verbose_eval=False, **options
+            )
+        wants_gpu = parameters["device"].startswith(("cuda", "gpu"))
+        if wants_gpu and '"device":"cuda' not in booster.save_config():  # it falls back with only a log line
+            raise UserError("A GPU is asked for, but XGBoost finds no GPU. Leave gpu and device out to use the CPU.")
+        return booster, form
+
+    def _require_all_used(self, parameters: dict[str, Any], rows: Any) -> None:
+        """XGBoost only warns of a parameter that is misspelt, or that means nothing beside the others."""
+        import xgboost
+
+        given = self.users_parameters()
+        if not given:
+            return
+        if callable(given.get("eval_metric")):
+            raise UserError("eval_metric must be one of XGBoost's own, by name. It only serves to choose the rounds.")
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            xgboost.Booster(parameters | {"verbosity": 1}, [rows]).save_config()
+        unused = re.findall(
+            r"Parameters: {(.*?)} are not used", " ".join(str(one.message) for one in caught), re.DOTALL
         )
-        if self.gpu and '"device":"cuda' not in booster.save_config():  # it falls back with only a log line
-            raise UserError("gpu=True, but XGBoost finds no GPU. Leave gpu out to train on the CPU.")
-        return booster
+        for name in sorted(set(re.findall(r'"(\w+)"', " ".join(unused))) & given.keys()):
+            self.require_known([name], [*xgboost.XGBClassifier().get_params(), *_NATIVE_ONLY])
+            raise UserError(f"XGBoost makes no use of {name} with this objective and booster. Leave it out.")
 
     def best_round(self, training: Rows, validation: Rows, context: Context, wait: int) -> int:
-        return int(self._train(training, validation, context, wait).best_iteration + 1)
+        return int(self._train(training, validation, context, wait)[0].best_iteration + 1)
 
     def fit(self, features: Matrix, target: Target, context: Context) -> State:
-        return {"ubj": bytes(self._train((features, target), None, context).save_raw("ubj"))}
+        booster, form = self._train((features, target), None, context)
+        return {"ubj": bytes(booster.save_raw("ubj"))} | form
 
     def load(self, state: State, task: Task, threads: int) -> Predict:
         import xgboost
 
         booster = xgboost.Booster({"nthread": threads}, model_file=bytearray(state["ubj"]))
-        return lambda features: as_outputs(booster.inplace_predict(features.table()))
+        link = state.get("link")
+
+        def predict(features: Matrix) -> np.ndarray:
+            table = _table(_in_form(features, state), state)
+            if state.get("one_hot"):  # a linear booster can't predict in place
+                values = booster.predict(xgboost.DMatrix(table, nthread=threads), output_margin=bool(link))
+            else:
+                values = booster.inplace_predict(table, predict_type="margin" if link else "value")
+            return objectives.from_raw(as_outputs(values), link or "identity", task)
+
+        return predict
+
+
+def _input_form(parameters: dict[str, Any], features: Matrix) -> State:
+    """How rows must reach the booster. Takes the parameters that say so out of `parameters`."""
+    no_categories = parameters.get("booster") == "gblinear" or parameters.get("tree_method") == "exact"
+    no_categories |= "grow_colmaker" in parameters.get("updater", "")
+    form: State = {
+        "one_hot": no_categories or not parameters.pop("enable_categorical", True),
+        "stores_zeros": True,
+        "missing": {},
+    }
+    parameters.pop("enable_categorical", None)
+    if not np.isnan(code := float(parameters.pop("missing", np.nan))):
+        origins = [feature.origin for feature in features.features[: len(features.numbers)]]
+        form["missing"] = {place: code - origin for place, origin in enumerate(origins) if origin is not None}
+        if not form["missing"]:
+            raise UserError("`missing` can't be kept: no column reaches XGBoost as it is. Use --missing at init.")
+    return form
+
+
+def _in_form(features: Matrix, form: State) -> Matrix:
+    numbers = list(features.numbers)
+    for place, code in form.get("missing", {}).items():
+        numbers[place] = np.where(numbers[place] == np.float32(code), np.float32("nan"), numbers[place])
+    features = replace(features, numbers=numbers)
+    return without_codes(features) if form.get("one_hot") else features
+
+
+def _table(features: Matrix, form: State) -> Any:
+    """XGBoost takes what a sparse table leaves out for missing, so zeros and missing values must be stored apart."""
+    if not features.sparse or not form.get("stores_zeros"):
+        return features.table()
+    from scipy import sparse
+
+    blocks = [block.copy() if np.isnan(block.data).any() else block for block in features.sparse]
+    for block in blocks:
+        block.data[np.isnan(block.data)] = -LARGEST
+    dense = np.ascontiguousarray(replace(features, sparse=[]).table())
+    rows, width = dense.shape
+    head = sparse.csr_matrix((dense.ravel(), np.tile(np.arange(width), rows), np.arange(rows + 1) * width), dense.shape)
+    return sparse.hstack([head, *blocks], format="csr", dtype=np.float32)
+
+
+def _take_per_column(parameters: dict[str, Any], features: Matrix) -> dict[str, Any]:
+    """Restates the per-column parameters for the encoded columns, and returns those that belong to the data."""
+    if (name := "monotone_constraints") in parameters:
+        parameters[name] = tuple(Places(features, name).directions(_listed(parameters[name])))
+    if (name := "interaction_constraints") in parameters:
+        parameters[name] = str(Places(features, name).groups(_listed(parameters[name])))
+    categories, found = features.code_places, {}
+    if (name := "feature_types") in parameters:
+        places = Places(features, name)
+        categories = places.categories(
+            column for column, kind in places.by_name(parameters.pop(name)).items() if kind == "c"
+        )
+    if (name := "feature_weights") in parameters:
+        if not any(value < 1 for key, value in parameters.items() if key.startswith("colsample_")):
+            raise UserError("feature_weights only bear on the sampling of columns. Set colsample_bytree below 1.")
+        found[name] = np.array(Places(features, name).each(parameters.pop(name), 1.0), np.float32)
+    kinds = np.full(features.width, "q")
+    kinds[categories] = "c"
+    return found | {"feature_types": kinds.tolist()}
+
+
+def _listed(value: Any) -> Any:
+    """XGBoost also takes a list as text, such as "(0,1,0)"."""
+    value = ast.literal_eval(value) if isinstance(value, str) else value
+    return [value] if isinstance(value, int) else value

@@ -8,23 +8,19 @@ from harness.core import limits
 from harness.core.target import Task
 from harness.parts import networks
 from harness.parts.matrix import Matrix, fit_scaling, scaled, without_codes
-from harness.parts.part import Context, Part, State
+from harness.parts.part import Context, State
 
 MOST_LEVELS = 64  # one-hot columns per category; rarer levels share one
 
 
-class Denoising(Part):
+class Denoising(networks.Network):
     """The settings and work that the autoencoder model and encoder share."""
-
-    libraries = ("keras", "jax")
-    predicts_alone = True
 
     layers: int = 3
     units: int = 128
     swap: float = 0.15
     denoising_rate: float = 2e-3
     denoising_epochs: int = 10
-    gpu: bool = False
 
     def fit_denoiser(self, matrix: Matrix, context: Context) -> State:
         state: State = {"scaling": fit_scaling(matrix)}

@@ -1,12 +1,15 @@
 """Encoded features, kept apart by sort so that each model takes them in its own best form."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from harness.core import limits
+from harness.core.errors import UserError
 from harness.parts.part import State
 
 LARGEST = 1e30  # keeps squares of differences finite in float64, and values finite in float32
@@ -14,17 +17,74 @@ FAR_FROM_ZERO = 1000  # spreads; float32 has 16,000 steps left within one
 
 
 @dataclass(frozen=True)
+class Feature:
+    """What one encoded column is."""
+
+    name: str
+    sources: tuple[str, ...]  # the candidate's columns that it is made from
+    keeps_order: bool = False  # whether it never falls as its one source rises
+    origin: float | None = None  # where it is its source itself: what has been subtracted
+
+    def numbered(self, count: int) -> list["Feature"]:
+        """This feature spread over several columns."""
+        return [self] if count == 1 else [Feature(f"{self.name}[{place}]", self.sources) for place in range(count)]
+
+
+Naming = Callable[[], list[Feature]]  # called only on need: a wide matrix has more names than are worth making
+
+
+@dataclass(frozen=True)
 class Matrix:
+    """Encoded rows, in three sorts of column. `table` gives them as one: numbers, then codes, then sparse blocks."""
+
     rows: int
     numbers: list[np.ndarray] = field(default_factory=list)  # float32 columns, NaN where missing
     codes: list[np.ndarray] = field(default_factory=list)  # int32 columns; 0 is a rare or unseen level
     levels: list[int] = field(default_factory=list)  # how many codes each of those columns has
     sparse: list[Any] = field(default_factory=list)  # CSR blocks, one per source column
+    naming: Naming | None = None  # a training matrix has one
+    columns: tuple[str, ...] = ()  # the candidate's own columns in order, for settings that go by place
+
+    def named(self, features: Feature | Sequence[Feature] | Naming) -> "Matrix":
+        """With a feature for each column of `table`, or a function that gives them; a single one is numbered."""
+        if isinstance(features, Feature):
+            return replace(self, naming=partial(features.numbered, self.width))
+        return replace(self, naming=features if callable(features) else partial(list, features))
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        """What each column of `table` is."""
+        features = self.naming() if self.naming else Feature("x", ()).numbered(self.width)
+        if len(features) != self.width:
+            raise UserError(f"An encoder names {len(features)} feature(s) for {self.width} column(s). Name each.")
+        return features
+
+    @property
+    def names(self) -> list[str]:
+        """The features' names, made distinct where two encoders gave the same."""
+        seen: Counter[str] = Counter()
+        names = []
+        for feature in self.features:
+            seen[feature.name] += 1
+            names.append(feature.name if seen[feature.name] == 1 else f"{feature.name} #{seen[feature.name]}")
+        return names
 
     @classmethod
     def join(cls, rows: int, pieces: Sequence["Matrix"]) -> "Matrix":
+        """The pieces' columns side by side, each sort with its own."""
+
+        def naming() -> list[Feature]:
+            sorts = zip(*(piece.features_by_sort() for piece in pieces))
+            return [feature for sort in sorts for of_piece in sort for feature in of_piece]
+
         sorts = ("numbers", "codes", "levels", "sparse")
-        return cls(rows, *([item for piece in pieces for item in getattr(piece, sort)] for sort in sorts))
+        columns: dict[str, Any] = {sort: [item for piece in pieces for item in getattr(piece, sort)] for sort in sorts}
+        joined = cls(rows, **columns)
+        return joined.named(naming) if any(piece.naming for piece in pieces) else joined
+
+    def features_by_sort(self) -> tuple[list[Feature], list[Feature], list[Feature]]:
+        first_code, first_sparse = len(self.numbers), len(self.numbers) + len(self.codes)
+        return self.features[:first_code], self.features[first_code:first_sparse], self.features[first_sparse:]
 
     @classmethod
     def of(cls, values: Any, origins: np.ndarray | float = 0.0) -> "Matrix":
@@ -41,7 +101,7 @@ class Matrix:
         if rows is None:
             return self
         numbers, codes, blocks = ([item[rows] for item in sort] for sort in (self.numbers, self.codes, self.sparse))
-        return Matrix(len(rows), numbers, codes, self.levels, blocks)
+        return Matrix(len(rows), numbers, codes, self.levels, blocks, self.naming, self.columns)
 
     @property
     def width(self) -> int:
@@ -113,7 +173,7 @@ def binned(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def fit_scaling(matrix: Matrix, standardize: bool = True) -> State:
-    """For models that need finite numbers on one scale. See `scaled`."""
+    """What `scaled` needs, learnt from training rows, for models that take only finite numbers on one scale."""
     centres, spreads, gaps = [], [], []
     for column in matrix.numbers:
         present = column[~np.isnan(column)]
@@ -144,4 +204,13 @@ def without_codes(matrix: Matrix, most: int | None = None) -> Matrix:
         one_hot(np.where(codes < (most or levels), codes, 0), min(levels, most or levels))
         for codes, levels in zip(matrix.codes, matrix.levels)
     ]
-    return Matrix(matrix.rows, matrix.numbers, sparse=[*blocks, *matrix.sparse])
+
+    def naming() -> list[Feature]:
+        numbers, codes, sparse = matrix.features_by_sort()
+        return [
+            *numbers,
+            *(one for code, block in zip(codes, blocks) for one in code.numbered(block.shape[1])),
+            *sparse,
+        ]
+
+    return Matrix(matrix.rows, matrix.numbers, sparse=[*blocks, *matrix.sparse], naming=naming, columns=matrix.columns)

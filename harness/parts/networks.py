@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.core.errors import UserError
+from harness.core.errors import NotApplicable, UserError
 from harness.core.target import Target, Task
 from harness.parts.matrix import Matrix, fit_scaling, scaled
 from harness.parts.part import Context, Part, State
@@ -20,11 +20,32 @@ from harness.parts.part import Context, Part, State
 Weights = list[np.ndarray]
 
 
+def require_backend(backend: str, gpu: bool) -> None:
+    if backend not in ("jax", "tensorflow"):
+        raise NotApplicable(f"The networks can't train with KERAS_BACKEND={backend}. Set it to jax, or unset it.")
+    if gpu and backend != "jax":
+        raise UserError(f"gpu=True can't be checked with KERAS_BACKEND={backend}. Set it to jax, or leave gpu out.")
+
+
+class Network(Part):
+    """What every part that trains a network has."""
+
+    libraries = ("keras", "jax")
+    predicts_alone = True
+
+    gpu: bool = False
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        require_backend(os.environ.get("KERAS_BACKEND", "jax"), self.gpu)
+
+
 def load_keras(gpu: bool) -> Any:
     os.environ.setdefault("KERAS_BACKEND", "jax")
     import keras
 
-    if gpu and keras.backend.backend() == "jax":
+    require_backend(keras.backend.backend(), gpu)
+    if gpu:
         import jax
 
         if jax.default_backend() == "cpu":
@@ -192,18 +213,14 @@ class Supervised:
         return {"scaling": scaling, "weights": weights, "shift": shift, "scale": scale}
 
 
-class Embedding(Part):
+class Embedding(Network):
     """The settings that the embedding model and encoder share."""
-
-    libraries = ("keras", "jax")
-    predicts_alone = True
 
     hidden: tuple[int, ...] = (128,)
     dropout: float = 0.3
     learning_rate: float = 3e-3
     epochs: int = 10
     embedding_l2: float = 1e-3
-    gpu: bool = False
 
     @property
     def network(self) -> Supervised:

@@ -1,12 +1,15 @@
 """A part is a recipe with no fitted state: fitting returns plain data, which outlives any class of ours."""
 
+import copy
 import inspect
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from harness.core.errors import NotApplicable, unknown
+from harness.core.errors import NotApplicable, UserError, unknown
+from harness.core.modules import is_users
 from harness.core.target import KINDS, Task
 
 State = dict[str, Any]
@@ -35,11 +38,12 @@ class Part:
 
     def __init__(self, **settings: Any) -> None:
         declared = self._declared()
-        for name, value in settings.items():
-            if name in declared:
-                setattr(self, name, value)
-            elif not self.passes_on:
-                raise unknown(f"parameter of {type(self).__name__} named", name, declared)
+        for name in () if self.passes_on else sorted(settings.keys() - declared):
+            raise unknown(f"parameter of {type(self).__name__} named", name, declared)
+        for name in sorted(declared):  # defaults too, so that a stored recipe keeps them when the class's change
+            if name not in settings and not hasattr(self, name):
+                raise UserError(f"{type(self).__name__} needs a value for {name}.")
+            setattr(self, name, settings[name] if name in settings else getattr(self, name))
         self.given = settings
         self.extra = {name: value for name, value in settings.items() if name not in declared}
 
@@ -52,7 +56,14 @@ class Part:
         return {name: getattr(self, name) for name in sorted(self._declared())} | self.extra
 
     def replace(self, **settings: Any) -> Self:
-        return type(self)(**self.given | settings)
+        """A copy with those settings changed."""
+        changed = type(self)(**self.given | settings)
+        changed.keep_defaults_of(self, settings)
+        return changed
+
+    def keep_defaults_of(self, other: "Part", but: Iterable[str] = ()) -> None:
+        for name in self._declared().difference(but, other.given) & vars(other).keys():
+            setattr(self, name, getattr(other, name))
 
     def check(self, task: Task) -> None:
         """Raises `NotApplicable` unless the part can run on this task and machine."""
@@ -65,3 +76,8 @@ class Part:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.given.items())})"
+
+
+def own_copy(part: Part, value: Any) -> Any:
+    """A copy for a part of the user's, which may change it. Rows are shared between fits, and ours never do."""
+    return copy.deepcopy(value) if is_users(type(part).__module__) else value

@@ -57,12 +57,12 @@ class Review:
 
 def review(session: Session) -> Review:
     history = session.ledger.history()
-    status = replace(history.status(session.metric.name), stack=assessed(session, history))
+    status = replace(history.status(session.scoring_metric.name), stack=assessed(session, history))
     judged = [attempt for attempt in status.attempts if attempt.verdict]
     if not judged:
         raise UserError("There is nothing to report yet. Vet a candidate first.")
     problem, ensemble = session.problem, session.ensemble(history.stack, history)
-    members, sign = {member.name for member in status.members}, session.metric.sign
+    members, sign = {member.name for member in status.members}, session.scoring_metric.sign
     columns = [session.column(attempt) for attempt in judged]
     ranks = dict(zip((attempt.candidate for attempt in judged), problem.map(lambda column: column.ranks, columns)))
     shown = sorted(judged, key=lambda attempt: (attempt.candidate not in members, -sign * attempt.score))

@@ -25,7 +25,7 @@ class Problem:
     def __init__(self, target: Target, folds: Folds, metric: Metric) -> None:
         self.metric, self.task, self.family = metric, target.task, target.task.family
         self.all_rows, self.by_time = len(target), folds.by_time
-        self.rows = np.argsort(folds.of_row, kind="stable")[np.count_nonzero(folds.of_row < 0) :]
+        self.rows = self.scored_rows(folds)
         self.target = target.take(self.rows)
         ends = np.cumsum(np.bincount(folds.of_row[self.rows])).tolist()
         self.spans = [slice(start, end) for start, end in zip([0, *ends], ends)]
@@ -35,6 +35,11 @@ class Problem:
         self.weight = None if rates.weight is None else rates.weight.astype(np.float32)
         self._use(range(len(self.spans)))
         self.constant = self._score_constant(rates)
+
+    @staticmethod
+    def scored_rows(folds: Folds) -> np.ndarray:
+        """The rows that have OOF predictions, in the order of their folds."""
+        return np.argsort(folds.of_row, kind="stable")[np.count_nonzero(folds.of_row < 0) :]
 
     def _use(self, folds: Iterable[int]) -> None:
         self.folds = list(folds)

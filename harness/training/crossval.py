@@ -12,16 +12,22 @@ from statistics import geometric_mean
 from typing import Protocol
 
 import numpy as np
+import pandas as pd
 
 from harness import __version__
 from harness.candidate import Candidate
 from harness.core.files import hash_of
+from harness.core.modules import target_folders
 from harness.core.predictions import Predictions
 from harness.core.target import times_exposure
 from harness.parts import usercode
+from harness.parts.contents import Contents
 from harness.parts.part import State
+from harness.tables.cells import typed_kinds
+from harness.training import outside
 from harness.training.data import TrainingData
 from harness.training.executors import Executor
+from harness.training.features import apply_function
 from harness.training.jobs import Job, bags_of, seed_of, training_rows
 
 FEW_INFORMATIVE_ROWS = 5000  # below this one pilot is too noisy, and two are averaged
@@ -41,6 +47,15 @@ def _version(distribution: str) -> str:
         return str(getattr(sys.modules.get(distribution), "__version__", ""))
 
 
+@cache
+def _our_code() -> str:
+    """A hash of the source that fits and encodes, in which our own defaults are."""
+    package = Path(__file__).parents[1]
+    folders = [package / name for name in ("encoders", "models", "parts", "training")]
+    files = [package / "resamplers.py", *(file for folder in folders for file in sorted(folder.glob("*.py")))]
+    return hash_of(*(file.read_bytes().replace(b"\r\n", b"\n") for file in files))
+
+
 class CrossValidation:
     def __init__(
         self,
@@ -50,8 +65,12 @@ class CrossValidation:
         executor: Executor,
         checkpoints: Checkpoints,
         columns: list[str] | None = None,
+        recorded: Callable[[str], State | None] = lambda key: None,
     ) -> None:
-        """`columns` are those that it read when it was vetted, for a table that has gained some since."""
+        """`columns` are those that it read when it was vetted, for a table that has gained some since.
+
+        `recorded` gives what the attempt with a key took from outside its recipe, if there is one on record.
+        """
         candidate.check(data.target.task)
         self.candidate = candidate = replace(candidate, name=None, space={})
         self.data, self.table, self.executor, self.checkpoints = data, table, executor, checkpoints
@@ -59,12 +78,17 @@ class CrossValidation:
         self.settings: dict[str, float] = {}
         self._open: list[Future[State]] = []
         self.columns = columns or (list(data.frame) if candidate.features else candidate.choose(list(data.frame)))
-        contents = usercode.Contents(candidate)
+        contents = Contents(candidate)
         self.imports = sorted(contents.libraries)
         names = {"numpy", "pandas", *self.imports, *(name for part in candidate.parts for name in part.libraries)}
         self.versions = {"harness": __version__} | {name: _version(name) for name in sorted(names - {"sklearn"})}
         read = [(name, data.column_hashes[name], data.schema[name].missing) for name in self.columns]
-        self.key = hash_of(contents.digest, self.versions, data.rows_hash, read)
+        self.key = hash_of(contents.digest, self.versions, _our_code(), data.rows_hash, read)
+        self.outside: State = {}
+        if contents.has_users_code:
+            self.key = hash_of(self.key, outside.files_named(contents.texts))
+            self._follow_changes_outside(recorded)
+        self.key_today = self._kept_under = self.key  # `resuming` takes on an older one
         inputs = (
             self.columns,
             candidate.encoders,
@@ -73,14 +97,37 @@ class CrossValidation:
             candidate.drop,
             candidate.model.min_count,
             candidate.raw,
+            candidate.sklearn_config,
         )
         self._job = Job(
             usercode.dumps(candidate, contents.modules),
             contents.digest,
-            usercode.Contents(inputs).digest,
+            Contents(inputs).digest,
             self.columns,
             0,
+            folders=target_folders(contents.libraries),
+            command=executor.name if contents.has_users_code else None,
         )
+
+    def _follow_changes_outside(self, recorded: Callable[[str], State | None]) -> None:
+        """Moves on from any key whose fits read files, or got results from the features function, that have changed."""
+
+        def make(rows: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
+            assert self.candidate.features is not None
+            return apply_function(self.candidate.features, rows, typed_kinds(like))
+
+        while True:
+            kept = self.checkpoints.get(self.key, "outside")
+            self.outside = pickle.loads(kept) if kept else recorded(self.key) or {}
+            if not self.outside or (change := outside.changes(self.outside, make)) is None:
+                return
+            self.key = hash_of(self.key, change)
+
+    def _note_outside(self, found: State) -> None:
+        files = self.outside.get("files", {})
+        if found.keys() - self.outside.keys() or found["files"].keys() - files.keys():
+            self.outside = found | self.outside | {"files": found["files"] | files}
+            self.checkpoints.put(self._kept_under, "outside", pickle.dumps(self.outside))
 
     @property
     def recipe(self) -> State:
@@ -92,10 +139,13 @@ class CrossValidation:
             "versions": self.versions,
             "imports": self.imports,
             "digest": self._job.digest,
+            "outside": self.outside,
         }
 
     def resuming(self, recipe: State, key: str) -> "CrossValidation":
         """Takes on a recorded attempt's checkpoints and seeds, so that its fits come out as they did."""
+        if key != self.key_today:  # new fits may differ from its own, so they are kept apart
+            self._kept_under = hash_of(key, self.key_today)
         self.key, self._job = key, replace(self._job, recipe=recipe["candidate"], digest=recipe["digest"])
         return self
 
@@ -103,7 +153,8 @@ class CrossValidation:
         """From checkpoints where they exist; the rest are run, and kept as each one ends."""
         missing = []
         for job in jobs:
-            if (kept := self.checkpoints.get(self.key, _name(job))) is None:
+            found = (self.checkpoints.get(key, _name(job)) for key in dict.fromkeys([self.key, self._kept_under]))
+            if (kept := next(filter(None, found), None)) is None:
                 missing.append(job)
             else:
                 tick()
@@ -113,7 +164,9 @@ class CrossValidation:
         try:
             for future in as_completed(futures):
                 job, result = futures.pop(future), future.result()
-                self.checkpoints.put(self.key, _name(job), pickle.dumps(result))
+                if "outside" in result:
+                    self._note_outside(result.pop("outside"))
+                self.checkpoints.put(self._kept_under, _name(job), pickle.dumps(result))
                 self.fit_seconds += result["seconds"]
                 self.core_seconds += result["core_seconds"]
                 tick()
@@ -182,7 +235,7 @@ class CrossValidation:
         groups: dict[tuple[int, bytes], list[State]] = {}
         for job, fit in fits:
             groups.setdefault((job.fold, fit["encoding"]), []).append(
-                {name: fit[name] for name in ("model", "classes", "factors", "origin") if name in fit}
+                {name: fit[name] for name in ("model", "classes", "factors", "origin", "unit", "probe") if name in fit}
             )
         bags = {job.fold: job.bag + 1 for job, _ in fits}
         return [

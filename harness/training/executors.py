@@ -17,7 +17,7 @@ class Executor:
 
     def __init__(self, cores: int | None, time_limit: float | None) -> None:
         self.pool, self.time_limit = shared_pool(cores), time_limit
-        self.cores = self.pool.cores
+        self.name, self.cores = uuid.uuid4().hex, self.pool.cores
         self.trials_at_once = 1  # so that a tuning session repeats; spare cores go to the fits as threads
         self._lock, self.interrupted = threading.RLock(), False
         self._open: set[Future[Any]] = set()

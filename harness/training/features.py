@@ -10,6 +10,7 @@ from harness.tables.cells import CATEGORY, plain, typed_kinds
 from harness.tables.reading import Table
 from harness.tables.schema import Column, kind_of
 from harness.tables.values import Reader
+from harness.training.outside import differing
 
 Function = Callable[[pd.DataFrame], pd.DataFrame]
 
@@ -50,12 +51,8 @@ def require_row_by_row(function: Function, frame: pd.DataFrame, whole: pd.DataFr
     ]
     for rows in samples:
         try:
-            alone, expected = (
-                plain(apply_function(function, frame.take(rows), kinds, merges)),
-                plain(whole.take(rows)),
-            )
-            differing = [name for name in whole if not _same(alone[name], expected[name])]
-            how = f"gives other values of {examples(differing)}" if differing else ""
+            changed = differing(apply_function(function, frame.take(rows), kinds, merges), whole.take(rows))
+            how = f"gives other values of {examples(changed)}" if changed else ""
         except Exception as error:
             how = f"fails ({error})"
         if how:
@@ -66,9 +63,11 @@ def require_row_by_row(function: Function, frame: pd.DataFrame, whole: pd.DataFr
             )
 
 
-def _same(left: pd.Series, right: pd.Series) -> bool:
-    return (
-        bool(np.allclose(left, right, rtol=1e-9, atol=0, equal_nan=True))
-        if left.dtype.kind == "f"
-        else left.equals(right)
-    )
+def require_filled(made: pd.DataFrame, given: pd.DataFrame) -> None:
+    """Refuses a column that the function leaves without a single value, as a map with the wrong keys does."""
+    empty = [name for name in made if made[name].isna().all() and (name not in given or given[name].notna().any())]
+    if empty:
+        raise UserError(
+            f"The features function leaves {examples(empty)} missing in every row. It gets categories as text, so a "
+            'map needs keys such as "1", not 1. Mend the column, or drop it.'
+        )

@@ -1,10 +1,11 @@
 """What a worker does: one fit, or one pilot, of one candidate."""
 
+import sys
 import time
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,17 +17,18 @@ from harness.candidate import Candidate
 from harness.core.errors import CandidateFailed, NotApplicable, UserError
 from harness.core.files import hash_of
 from harness.core.folds import split_rows
+from harness.core.modules import described
 from harness.core.target import Target
 from harness.encoders.pipeline import encode, fit_encoders
-from harness.models import Model
+from harness.models.base import Predict
 from harness.parts import usercode
-from harness.parts.matrix import origin_of
-from harness.parts.part import Context, State
+from harness.parts.part import Context, State, own_copy
 from harness.resamplers import Bag, repeated
 from harness.tables.cells import typed_kinds
+from harness.training import outside
 from harness.training.data import TrainingData, load_data
-from harness.training.features import apply_function, require_row_by_row
-from harness.training.fitted import load_fit, model_task
+from harness.training.features import apply_function, require_filled, require_row_by_row
+from harness.training.fitted import encoded, load_fit, model_task
 
 PILOT_FOLDS = 5
 REMEMBERED_BYTES = 250_000_000
@@ -42,6 +44,8 @@ class Job:
     bag: int = 0
     pilot: bool = False
     settings: dict[str, float] = field(default_factory=dict)  # what the pilots chose
+    folders: tuple[str, ...] = ()  # of libraries outside site-packages
+    command: str | None = None  # set where there is users' code, whose results are kept for this command alone
 
 
 def seed_of(*pieces: Any) -> int:
@@ -66,10 +70,22 @@ def run_job(path: Path, job: Job, threads: int) -> State:
     from threadpoolctl import threadpool_limits
 
     started = time.perf_counter()
+    sys.path += [folder for folder in job.folders if folder not in sys.path]
     try:
+        data = load_data(path)
+        place = f"{path.name} {job.command}"
+        candidate = _remembered((place, job.digest), lambda: (usercode.loads(job.recipe), len(job.recipe)))
+        opened = _remembered((place, job.encoding, "files"), lambda: ({}, 0))
+        np.random.seed(seed_of(data.seed, job.digest, job.fold, job.bag))  # for code that draws from numpy's own
         # BLAS stays on one thread: its sums depend on the count.
-        with threadpool_limits(threads, "openmp") if threads > 1 else nullcontext():
-            result = _run(load_data(path), path.name, job, threads)
+        with (
+            threadpool_limits(threads, "openmp") if threads > 1 else nullcontext(),
+            outside.watching(opened) if job.command else nullcontext(),
+            candidate.configured(),
+        ):
+            result = _run(candidate, data, place, job, threads)
+        if job.command:
+            result["outside"] = result.get("outside", {}) | {"files": outside.files_read(opened)}
         return result | {
             "seconds": result["seconds"] * threads,
             "core_seconds": (time.perf_counter() - started) * threads,
@@ -77,7 +93,7 @@ def run_job(path: Path, job: Job, threads: int) -> State:
     except UserError as error:
         raise (NotApplicable if isinstance(error, NotApplicable) else UserError)(str(error)) from None
     except BaseException as error:
-        raise CandidateFailed(f"{type(error).__name__}: {error}".strip(), traceback.format_exc()) from None
+        raise CandidateFailed(described(error), traceback.format_exc()) from None
 
 
 _memory: OrderedDict[tuple[Any, ...], tuple[Any, int]] = OrderedDict()
@@ -100,6 +116,7 @@ def _columns(candidate: Candidate, data: TrainingData, names: list[str]) -> tupl
     merges = any(data.schema[name].merges for name in names)
     made = apply_function(candidate.features, frame, merges=merges)
     made = made[candidate.choose(list(made))]
+    require_filled(made, frame)
     require_row_by_row(candidate.features, frame, made, merges)
     return made, int(made.memory_usage().sum())
 
@@ -137,6 +154,8 @@ def _encode_fold(
         encoding["states"], features = fit_encoders(
             candidate.encoders, frame.take(rows), target, context, candidate.model.min_count
         )
+        if not candidate.keeps_table_order(list(frame)):
+            features = replace(features, columns=())
         held_features = encode(candidate.encoders, encoding["states"], frame.take(held)) if len(held) else None
         size = features.nbytes * len(frame) // len(rows)
     return (usercode.dumps(encoding, set()), features, target, held_features, held), size
@@ -166,18 +185,11 @@ def _renumbered(target: Target, present: list[int]) -> Target:
     return replace(target, task=model_task(target.task, present), y=np.searchsorted(present, target.y).astype(np.int8))
 
 
-def _origin(model: Model, target: Target) -> float:
-    """What to take off amounts that lie far from zero: the libraries keep labels in float32."""
-    is_linear = target.task.loss in ("squared", "absolute")
-    return origin_of(target.y) if is_linear and not model.sees_own_values else 0.0
+def _in_scale(target: Target, origin: float, unit: float) -> Target:
+    return target if (origin, unit) == (0, 1) else replace(target, y=(target.y - origin) / unit)
 
 
-def _measured_from(origin: float, target: Target) -> Target:
-    return replace(target, y=target.y - origin) if origin else target
-
-
-def _run(data: TrainingData, table: str, job: Job, threads: int) -> State:
-    candidate: Candidate = _remembered(("recipe", job.digest), lambda: (usercode.loads(job.recipe), len(job.recipe)))
+def _run(candidate: Candidate, data: TrainingData, table: str, job: Job, threads: int) -> State:
     model = candidate.model.replace(**job.settings) if job.settings else candidate.model
     if not model.can_weigh() and (data.target.weight is not None or data.target.exposure is not None):
         raise NotApplicable(f"{model.label} can't take row weights or exposure, and this workspace has them.")
@@ -193,33 +205,49 @@ def _run(data: TrainingData, table: str, job: Job, threads: int) -> State:
     features, target, factors = _in_bag(features, target, bags[job.bag], model.can_weigh(), context.rng)
     present = np.flatnonzero(factors).tolist()
     one_class = target.task.kind != "regression" and len(present) < 2
-    origin = _origin(model, target)
-    target = _measured_from(origin, target)
+    target = _renumbered(target, present)
+    origin, unit = model.label_scale(target)
+    training = own_copy(model, (features, _in_scale(target, origin, unit)))
     started = time.perf_counter()
     if job.pilot:
-        held_target = _measured_from(origin, _for_fitting(data.target.take(held)))
-        validation = _pilot_validation(held_features, held_target, factors)
-        settings = (
-            {}
-            if one_class or not validation
-            else model.pilot((features, _renumbered(target, present)), validation, context)
-        )
+        held_target = _in_scale(_for_fitting(data.target.take(held)), origin, unit)
+        validation = own_copy(model, _pilot_validation(held_features, held_target, factors))
+        settings = {} if one_class or not validation else model.pilot(training, validation, context)
         return {"settings": settings, "seconds": time.perf_counter() - started}
-    state = None if one_class else model.fit(features, _renumbered(target, present), context)
-    fit: State = {
-        "encoding": encoding,
-        "classes": present,
-        "factors": factors[present].tolist(),
-        "origin": origin,
-        "oof": None,
-    }
-    if len(held):
-        fit["oof"] = load_fit(model, state, fit, data.target.task, threads)(held_features).astype(
-            data.target.task.dtype
+    state = None if one_class else model.fit(*training, context)
+    fit: State = {"encoding": encoding, "classes": present, "factors": factors[present].tolist(), "oof": None}
+    fit |= {"origin": origin, "unit": unit}
+    predict = load_fit(model, state, fit, data.target.task, threads) if len(held) or job.command else None
+    if predict and len(held):
+        fit["oof"] = predict(own_copy(model, held_features)).astype(data.target.task.dtype)
+    fit["seconds"] = time.perf_counter() - started
+    if predict and job.command and job.bag == 0:
+        fit |= _probe(candidate, data, table, job, usercode.loads(encoding), predict)
+    return fit | {"model": usercode.dumps(state, set())}
+
+
+def _probe(candidate: Candidate, data: TrainingData, table: str, job: Job, encoding: State, predict: Predict) -> State:
+    """Made-up rows with what the user's code gives for them. Code that fails on them, or varies, leaves no record."""
+    merges = any(data.schema[name].merges for name in job.columns)
+
+    def make() -> tuple[tuple[pd.DataFrame, pd.DataFrame], int]:
+        rows = outside.typed(outside.stored(outside.probe_rows(data.frame[job.columns])))
+        made = (
+            apply_function(candidate.features, rows, encoding["kinds"], merges)
+            if candidate.features
+            else rows[list(encoding["kinds"])]
         )
-        if fit["oof"].shape != (len(held), data.target.task.outputs) or not np.isfinite(fit["oof"]).all():
-            raise ValueError(f"{model.label} predicted NaN, infinity or the wrong shape, {fit['oof'].shape}.")
-    return fit | {"seconds": time.perf_counter() - started, "model": usercode.dumps(state, set())}
+        return (rows, made), 2 * int(rows.memory_usage().sum())
+
+    found: State = {}
+    with suppress(Exception):
+        rows, made = _remembered((table, job.encoding, "probe"), make)
+        first = made[: outside.PREDICTED_ROWS]
+        kept = {"rows": rows, "made": made} if candidate.features else {"rows": rows[: outside.PREDICTED_ROWS]}
+        found["outside"] = {name: outside.stored(frame) for name, frame in kept.items()}
+        once, again = (predict(encoded(candidate, encoding, first)) for _ in range(2))
+        found["probe"] = once if np.array_equal(once, again) else None
+    return found
 
 
 def _pilot_validation(features: Any, target: Target, factors: np.ndarray) -> tuple[Any, Target] | None:

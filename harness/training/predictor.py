@@ -1,23 +1,28 @@
 """Predicting new rows from a stack's bundle: plain data that needs no workspace."""
 
 import os
+import traceback
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from harness.core.errors import CandidateFailed, HarnessError, UserError, examples
 from harness.core.families import CLIP
+from harness.core.modules import described
 from harness.core.target import Task, per_exposure, times_exposure
 from harness.encoders.pipeline import encode
 from harness.parts import usercode
 from harness.parts.matrix import scaled, without_codes
-from harness.parts.part import State
+from harness.parts.part import State, own_copy
 from harness.tables.reading import Reading, Source, Table, find_column
 from harness.tables.schema import Column
+from harness.training import outside
 from harness.training.features import apply_function
-from harness.training.fitted import load_fit
+from harness.training.fitted import encoded, load_fit
 from harness.training.intake import Intake, TypedChunk
 
 THREADED_ROWS = 10_000  # fewer aren't worth a thread of their own
@@ -48,7 +53,10 @@ def linear_basis(projection: State, frame: pd.DataFrame) -> Any:
 
 
 class Trained:
+    """A trained candidate's fits. One whose code no longer gives what it gave in training is refused."""
+
     def __init__(self, model: State, task: Task) -> None:
+        self.name = model.get("name", "The candidate")
         self.candidate = usercode.loads(model["candidate"])
         self._merges = any(column.get("merges") for column in model["schema"])
         self.groups = [
@@ -59,15 +67,47 @@ class Trained:
             )
             for group in model["groups"]
         ]
+        if "rows" in (model.get("outside") or ()):
+            self._require_same_results(model["outside"], model["groups"][0]["fits"][0].get("probe"))
+
+    def _require_same_results(self, record: State, predicted: np.ndarray | None) -> None:
+        made = self.prepare(outside.typed(record["rows"]))
+        changed = outside.differing(made, outside.typed(record["made"])) if "made" in record else []
+        what = f"values of {examples(changed)}" if changed else ""
+        if predicted is not None and not changed:
+            encoding, fits, _ = self.groups[0]
+            with self._running():
+                now = fits[0](encoded(self.candidate, encoding, made[: len(predicted)]))
+            what = "" if np.allclose(now, predicted, rtol=0, atol=1e-3 * predicted.std() + 1e-12) else "predictions"
+        if what:
+            raise UserError(
+                f"{self.name}'s code gives other {what} than when it was vetted. Put back the file or library that it "
+                f"relies on, or vet it again and `harness remove {self.name}`."
+            )
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            with self.candidate.configured():
+                yield
+        except HarnessError:
+            raise
+        except Exception as error:
+            raise CandidateFailed(
+                f"{self.name} failed to predict: {described(error)}", traceback.format_exc()
+            ) from error
 
     def prepare(self, typed: pd.DataFrame) -> pd.DataFrame:
-        function = self.candidate.features
-        return apply_function(function, typed, self.groups[0][0]["kinds"], self._merges) if function else typed
+        """The rows after its features function, if it has one."""
+        function, kinds = self.candidate.features, self.groups[0][0]["kinds"]
+        with self._running():
+            return apply_function(function, typed, kinds, self._merges) if function else typed[list(kinds)]
 
     def predict_group(self, place: int, frame: pd.DataFrame) -> np.ndarray:
         encoding, fits, share = self.groups[place]
-        features = frame if encoding["states"] is None else encode(self.candidate.encoders, encoding["states"], frame)
-        return share * np.sum([predict(features) for predict in fits], axis=0)
+        with self._running():
+            features = encoded(self.candidate, encoding, frame)
+            return share * np.sum([predict(own_copy(self.candidate.model, features)) for predict in fits], axis=0)
 
 
 class Predictor:

@@ -167,7 +167,7 @@ def _on_unseen(
 
 
 def _choose(session: Session, recipe: Neutralized, base: Attempt, linear: Attempt | None) -> tuple[float, str]:
-    folds, target, metric = _environment_folds(session), session.data.target, session.metric
+    folds, target, metric = _environment_folds(session), session.data.target, session.scoring_metric
     rates, removed = _on_unseen(session, recipe, base, linear, folds)
     held = [(rows, Scorer(target.take(rows), metric)) for _, rows in folds.split()]
 

@@ -1,10 +1,14 @@
 """Finding and loading candidate files."""
 
 import os
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from harness.candidate import Candidate, Recipe
+from harness.candidate import SKLEARN_DEFAULTS, Candidate, Recipe
 from harness.core.errors import UserError, unknown
 from harness.core.files import existing
 from harness.parts.usercode import run_file
@@ -25,13 +29,36 @@ def candidate_files(root: Path) -> dict[str, Path]:
     }
 
 
+def _sklearn_config() -> dict[str, Any]:
+    """The settings that differ from scikit-learn's defaults. Until it is imported, none can."""
+    settings = sys.modules["sklearn"].get_config() if hasattr(sys.modules.get("sklearn"), "get_config") else {}
+    return {name: settings[name] for name, usual in SKLEARN_DEFAULTS.items() if settings.get(name, usual) != usual}
+
+
+def _with_sklearn_config(recipe: Any) -> Any:
+    if isinstance(recipe, Candidate) and recipe.uses_sklearn and recipe.sklearn_config is None:
+        return replace(recipe, sklearn_config=_sklearn_config() or None)
+    return recipe
+
+
+@contextmanager
+def _sklearn_config_restored() -> Iterator[None]:
+    """What one candidate's file sets must not reach the next."""
+    before = _sklearn_config()
+    try:
+        yield
+    finally:
+        if changed := _sklearn_config().items() ^ before.items():
+            sys.modules["sklearn"].set_config(**{name: before.get(name, SKLEARN_DEFAULTS[name]) for name, _ in changed})
+
+
 def load_file(root: Path, path: Path) -> Named | None:
     """None for a file that defines no `candidate`, such as a helper module."""
-    recipe = run_file(path, root).get("candidate")
-    if recipe is None:
-        return None
-    if hasattr(recipe, "fit"):
-        recipe = Candidate(recipe)
+    with _sklearn_config_restored():
+        recipe = run_file(path, root).get("candidate")
+        if recipe is None:
+            return None
+        recipe = _with_sklearn_config(Candidate(recipe) if hasattr(recipe, "fit") else recipe)
     if not isinstance(recipe, Recipe):
         raise UserError(f"In {path.name}, `candidate` must be a Candidate, a Blend or an estimator, not {recipe!r}.")
     return Named(recipe.name or path.stem, recipe, path.read_text("utf-8", "replace"))
@@ -40,7 +67,7 @@ def load_file(root: Path, path: Path) -> Named | None:
 def load(root: Path, what: object, name: str | None = None) -> Named:
     """From a name in `candidates/`, the path of a .py file, a recipe or a bare estimator."""
     if not isinstance(what, str | os.PathLike):
-        recipe = what if isinstance(what, Recipe) else Candidate(what)
+        recipe = _with_sklearn_config(what if isinstance(what, Recipe) else Candidate(what))
         default = recipe.model.label if isinstance(recipe, Candidate) else type(recipe).__name__
         return Named(name or recipe.name or default.lower(), recipe)
     files, text = candidate_files(root), os.fspath(what)

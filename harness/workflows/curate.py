@@ -66,11 +66,14 @@ def curate(session: Session, max_members: int | None = None, non_negative: bool 
     if max_members is not None and max_members < 1:
         raise UserError(f"--max-members must be at least 1, not {max_members}.")
     notes: list[str] = []
+    unusable: dict[str, str] = {}
 
     def attempt(history: History) -> Stack | None:
         stack, pool = history.stack, []
         for one in pool_of(history):
-            if changed := _stale(session, one, history):
+            if one.key in unusable:
+                notes.append(f"{one.candidate} is left out. {unusable[one.key]}")
+            elif changed := _stale(session, one, history):
                 notes.append(f"{one.candidate} is left out: {examples(changed)} changed since it was vetted.")
             else:
                 pool.append(one)
@@ -88,7 +91,11 @@ def curate(session: Session, max_members: int | None = None, non_negative: bool 
         session.open_record()
         for one in pool:
             if session.column(one) in ensemble.members:
-                keep_models(session, one, history.attempts)
+                try:
+                    keep_models(session, one, history.attempts)
+                except UserError as error:  # it can't be fitted again as it was, so choose without it
+                    unusable[one.key] = str(error)
+                    return None
         assessment = assess(session, ensemble, history, record) if ensemble.members else None
         return session.commit(ensemble, stack, pool, "curated", curation=record, assessment=assessment)
 

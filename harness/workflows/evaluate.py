@@ -23,7 +23,7 @@ def evaluate(session: Session, request: Request) -> Evaluation:
         session.data  # noqa: B018  # refuses a training table whose rows have changed
     table = session.train_table() if source is None else Table(source, targets.reading_of(config))
     frame = table.frame[~session.rows.open] if source is None else table.frame
-    predictor, metric = predictor_of(session, request.version, request.candidate), session.metric
+    predictor, metric = predictor_of(session, request.version, request.candidate), session.scoring_metric
     intake = predictor.intake(table, request.told)
     roles = {
         role: column

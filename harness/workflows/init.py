@@ -17,6 +17,7 @@ from harness.dataset.copies import Copies
 from harness.dataset.rows import Rows
 from harness.dataset.understanding import Understanding, describe
 from harness.parts import usercode
+from harness.parts.contents import Contents
 from harness.storage.config import FILE, FORMAT, Config, write_config
 from harness.storage.stores import require_usable_path
 from harness.tables.cells import NUMBER, as_text, typed_kinds
@@ -151,7 +152,7 @@ def _settle(root: Path, table: Table, config: Config, options: dict[str, Any], f
         metric = targets.metric_of(root, replace(config, metric=given))
         return replace(config, metric=metric.name if METRICS.get(metric.name) is metric else given), metric
     metric = targets.declared(given, getattr(getattr(given, "function", given), "__name__", "metric").strip("<>"))
-    files[name := f"data/metric-{usercode.Contents(metric).digest[:8]}.pkl"] = usercode.dumps(metric)
+    files[name := f"data/metric-{Contents(metric).digest[:8]}.pkl"] = usercode.dumps(metric)
     return replace(config, metric=name), metric
 
 

@@ -11,7 +11,7 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from harness import encoders, models, resamplers
 from harness.candidate import Candidate
 from harness.core.errors import NotApplicable
-from harness.models.base import MOST_ROUNDS, Booster
+from harness.models.booster import MOST_ROUNDS, Booster
 from harness.training.data import TrainingData
 
 MANY_LEVELS, MANY_ROWS = 30, 120_000

@@ -13,6 +13,7 @@ import pandas as pd
 from harness.core.errors import UserError, unknown
 from harness.core.files import existing, hash_of_file
 from harness.core.records import Attempt, Stack
+from harness.core.target import Task
 from harness.dataset import targets
 from harness.parts.part import State
 from harness.storage.config import Config
@@ -20,6 +21,7 @@ from harness.storage.history import History
 from harness.tables.ids import align, id_text
 from harness.tables.reading import Reading, Source, Table
 from harness.training.predictor import Predictor, leaves
+from harness.workflows import format_1_faults
 from harness.workflows.session import Session
 from harness.workflows.submissions import models_of
 
@@ -64,9 +66,11 @@ def chosen(history: History, version: int | None, candidate: str | None) -> Stac
 
 
 def _model(session: Session, history: History, attempt: Attempt) -> State:
-    model = session.recipe(attempt.run_id) | {"run_id": attempt.run_id, "name": attempt.candidate}
+    model: State = session.recipe(attempt.run_id) | {"run_id": attempt.run_id, "name": attempt.candidate}
     if attempt.origin == "trained":
         model["groups"] = models_of(session, attempt, keep=False)
+        format_1_faults.require_sound(model, Task(**(history.identity or {})["task"]))
+        model["outside"] = {name: value for name, value in model.get("outside", {}).items() if name != "files"}
     elif attempt.parts:
         model["parts"] = [
             (_model(session, history, history.attempts[part]), weight)

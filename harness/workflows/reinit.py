@@ -11,8 +11,8 @@ import pandas as pd
 from harness.core.errors import HarnessError, UserError
 from harness.core.metrics import Metric
 from harness.dataset import building
-from harness.dataset.labels import class_numbers
 from harness.dataset.rows import Rows
+from harness.parts.labels import class_numbers
 from harness.storage.config import FILE, Config
 from harness.tables.reading import find_column
 from harness.workflows.session import Session

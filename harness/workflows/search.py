@@ -55,7 +55,7 @@ class Proposer:
         judged = [one for one in self._of(family) if one.verdict]
         if not judged or not family.candidate.space:
             return 0.0
-        sign = self.session.metric.sign
+        sign = self.session.scoring_metric.sign
         best = max(sign * one.score for one in self.attempts if one.verdict)
         nearness = max(math.exp((sign * one.score - best) / max(one.score_se, 1e-12)) for one in judged)
         paying = sum(max(weights.get(one.candidate, 0), 0) for one in judged) + 0.3 * nearness + 0.01
@@ -92,7 +92,7 @@ class Proposer:
 def _closing_seconds(session: Session, vetted: int) -> float:
     """What curating, assessing and storing the members will take."""
     cells = len(session.data.target) * session.data.target.task.outputs * vetted
-    return 0.6 + 0.012 * vetted + 1.2e-7 * cells * (1 if isinstance(session.metric, BuiltIn) else RESAMPLES)
+    return 0.6 + 0.012 * vetted + 1.2e-7 * cells * (1 if isinstance(session.scoring_metric, BuiltIn) else RESAMPLES)
 
 
 @contextmanager
@@ -196,7 +196,7 @@ def search(
     history = session.ledger.history()
     if not curate.pool_of(history):
         return history.status(
-            session.metric.name, [*notes, "No candidate finished within the budget. Finished fits are kept."]
+            session.scoring_metric.name, [*notes, "No candidate finished within the budget. Finished fits are kept."]
         )
     status = curate.curate(session, max_members, history.stack.non_negative)
     return replace(status, notes=[*notes, *status.notes])

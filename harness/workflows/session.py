@@ -16,7 +16,8 @@ from harness.candidate import Candidate
 from harness.core import limits
 from harness.core.errors import UserError
 from harness.core.files import existing, hash_of, hash_of_file
-from harness.core.metrics import Metric, gini_error
+from harness.core.metrics import BuiltIn, Metric, gini_error
+from harness.core.own_metrics import with_labels
 from harness.core.predictions import Predictions
 from harness.core.records import Attempt, Member, Stack
 from harness.core.target import Target
@@ -66,7 +67,26 @@ class Session:
 
     @cached_property
     def metric(self) -> Metric:
+        """As the user gave it. `scoring_metric` is the one to score with."""
         return targets.metric_of(self.root, self.config)
+
+    @cached_property
+    def scoring_metric(self) -> Metric:
+        """The metric, told which labels it takes. One of the user's must still give the scores that are on record."""
+        metric = with_labels(self.metric, self.rows.task, weighted=bool(self.config.weight))
+        if isinstance(metric, BuiltIn):
+            return metric
+        scored = [attempt for attempt in self.ledger.history().latest() if attempt.score_pooled is not None]
+        for attempt in {one.run_id: one for one in (*scored[:1], *scored[-1:])}.values():
+            rows = Problem.scored_rows(self.data.folds)
+            target, predicted = self.data.target.take(rows), self.predictions(attempt).oof[rows]
+            now, again = (metric.measure(target, predicted)[0] for _ in range(2))
+            if now == again and not np.isclose(now, attempt.score_pooled or 0.0, rtol=1e-6, atol=1e-12):
+                raise UserError(
+                    f"The metric {metric.name!r} now gives {attempt.candidate} {now:.6g}, where it gave "
+                    f"{attempt.score_pooled:.6g}, so old and new scores wouldn't compare. {NEW_STACK}"
+                )
+        return metric
 
     @property
     def _pending_rows(self) -> Path:
@@ -188,7 +208,7 @@ class Session:
 
     @cached_property
     def problem(self) -> Problem:
-        return Problem(self.data.target, self.data.folds, self.metric)
+        return Problem(self.data.target, self.data.folds, self.scoring_metric)
 
     @cached_property
     def gini_error(self) -> float:
@@ -208,7 +228,11 @@ class Session:
         self, candidate: Candidate, columns: list[str] | None = None, table: Path | None = None
     ) -> CrossValidation:
         data = self.data if table in (None, self.table) else load_data(table)
-        return CrossValidation(candidate, data, table or self.table, self.executor, self.cache, columns)
+        return CrossValidation(candidate, data, table or self.table, self.executor, self.cache, columns, self._outside)
+
+    def _outside(self, key: str) -> State | None:
+        earlier = self.ledger.history().judged(key)
+        return self.recipe(earlier.run_id).get("outside") if earlier else None
 
     def recipe(self, run_id: str) -> State:
         recipe = pickle.loads(self.ledger.artifact(run_id, "recipe.pkl").read_bytes())
@@ -283,7 +307,9 @@ class Session:
         return committed
 
     def by_environment(self, predicted: np.ndarray) -> dict[str, float]:
-        return scores_by_environment(self.data.target, self.rows.identity["environments"], predicted, self.metric)
+        return scores_by_environment(
+            self.data.target, self.rows.identity["environments"], predicted, self.scoring_metric
+        )
 
 
 def scores_by_environment(target: Target, names: list[str], predicted: np.ndarray, metric: Metric) -> dict[str, float]:

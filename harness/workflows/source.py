@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import sys
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,26 @@ import numpy as np
 
 from harness.candidate import Candidate, Recipe
 from harness.core.errors import UserError
-from harness.core.files import write_whole
+from harness.core.files import hash_of, write_whole
+from harness.core.modules import is_users
 from harness.models import Sklearn
+from harness.parts import usercode
+from harness.parts.contents import Contents
 from harness.parts.part import Part
-from harness.parts.usercode import is_users
-from harness.storage.ledger import Ledger
-from harness.workflows.candidates import Named
+from harness.workflows.candidates import Named, load_file
+from harness.workflows.session import Session
 
 _SUMMARY = "# Made in Python, from code that recipe.pkl holds:\n# "
+_LOADER = '''"""The recipe as it was vetted, with its code. To change a setting, add `.with_params({{...}})`."""
+
+from pathlib import Path
+
+from harness import Candidate
+
+candidate = Candidate.load(Path(__file__).with_name("{file}"))
+
+# Its source, whose helpers or defaults have changed since:
+'''
 
 
 class NoSource(Exception):
@@ -47,13 +60,13 @@ class _Renderer:
         if dataclasses.is_dataclass(value):
             defaults = {one.name: one.default for one in dataclasses.fields(value)}
             return {name: item for name in defaults if (item := getattr(value, name)) not in (defaults[name], (), {})}
+        if not hasattr(value, "get_params") and not type(value).__module__.startswith("optuna"):
+            raise NoSource
         parameters = inspect.signature(type(value)).parameters
         if hasattr(value, "get_params"):
             given = value.get_params(deep=False)
-        elif type(value).__module__.startswith("optuna"):
-            given = {name: getattr(value, name) for name in parameters}
         else:
-            raise NoSource
+            given = {name: getattr(value, name) for name in parameters}
         return {
             name: item
             for name, item in given.items()
@@ -135,12 +148,39 @@ def tuned_source(original: Named, tuned: Candidate, params: Mapping[str, Any], d
     return f"{original.source.rstrip()}\n\n# {comment}\n{render.import_lines()}{changes}"
 
 
-def write_vetted(ledger: Ledger, name: str) -> Path:
-    attempt = ledger.history().named(name)
-    stored = ledger.store.fetch(attempt.run_id, "candidate.py")
-    if stored is None or stored.read_text("utf-8").startswith(_SUMMARY):
-        raise UserError(f"{name} has no source to write: it was imported, or made from code in a notebook.")
-    return write_candidate(ledger.root, name, stored.read_text("utf-8"))
+def write_vetted(session: Session, name: str) -> Path:
+    """Writes the source if that still gives the recipe as it was vetted, and else a file that loads the recipe."""
+    attempt = session.ledger.history().named(name)
+    stored = session.ledger.store.fetch(attempt.run_id, "candidate.py")
+    if stored is None:
+        raise UserError(f"{name} has no source to write: it was imported.")
+    source, recipe = stored.read_text("utf-8"), session.recipe(attempt.run_id).get("candidate")
+    if recipe is None or _gives(session.root, source, recipe):
+        return write_candidate(session.root, name, source)
+    kept = f"recipe-{hash_of(recipe)[:8]}.pkl"
+    write_whole(session.root / "candidates" / kept, recipe, durable=True)
+    as_comment = "".join(f"# {line}".rstrip() + "\n" for line in source.splitlines())
+    return write_candidate(session.root, name, _LOADER.format(file=kept) + as_comment)
+
+
+def _gives(root: Path, source: str, recipe: bytes) -> bool:
+    """Whether the source, with today's helpers and defaults, makes that recipe."""
+    scratch = root / "candidates" / f".part-{uuid.uuid4().hex[:8]}.py"
+    try:
+        write_whole(scratch, source.encode())
+        named = load_file(root, scratch)
+    except UserError:
+        return False
+    finally:
+        scratch.unlink(missing_ok=True)
+    if named is None or not isinstance(named.recipe, Candidate):
+        return False
+    vetted = usercode.loads(recipe)
+    today = dataclasses.replace(named.recipe, name=None, space={})
+    is_of_format_1 = "sklearn_config" not in vars(vetted)  # it kept no defaults, so only its code can be compared
+    if is_of_format_1:
+        return Contents(today).users_code == Contents(vetted).users_code
+    return Contents(usercode.loads(usercode.dumps(today))).digest == Contents(vetted).digest
 
 
 def write_candidate(root: Path, name: str, source: str) -> Path:

@@ -5,6 +5,8 @@ import pickle
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from harness.candidate import Candidate
 from harness.core.errors import UserError, examples
 from harness.core.predictions import Predictions
@@ -64,10 +66,21 @@ def models_of(session: Session, attempt: Attempt, keep: bool) -> list[State]:
     """A trained candidate's fits: from its run, else from the cache, else fitted again. `keep` stores them."""
     if stored := session.ledger.store.fetch(attempt.run_id, "models.pkl"):
         return pickle.loads(stored.read_bytes())
-    groups = retraining(session, attempt).models()
+    training = retraining(session, attempt)
+    groups = training.models()
+    if training.key_today != attempt.key:
+        _require_same_predictions(attempt, session.predictions(attempt).oof, training.predictions().oof)
     if keep:
         session.ledger.store.put(attempt.run_id, "models.pkl", pickle.dumps(groups))
     return groups
+
+
+def _require_same_predictions(attempt: Attempt, recorded: np.ndarray, refitted: np.ndarray) -> None:
+    if not np.allclose(refitted, recorded, rtol=0, atol=1e-3 * np.nanstd(recorded) + 1e-12, equal_nan=True):
+        raise UserError(
+            f"{attempt.candidate}'s fits weren't kept, and fitting it again gives other predictions: a library, or a "
+            "file that it reads, has changed. Vet it again."
+        )
 
 
 def retraining(session: Session, attempt: Attempt) -> CrossValidation:

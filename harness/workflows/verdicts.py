@@ -58,7 +58,11 @@ def _training_seconds(session: Session, submission: Submission) -> float:
 def fail(session: Session, submission: Submission, error: HarnessError) -> Attempt:
     begin(session, submission)
     attempt = replace(submission.attempt, error=str(error), seconds=_training_seconds(session, submission))
-    session.ledger.store.put(attempt.run_id, "error.txt", (getattr(error, "trace", "") or str(error)).encode())
+    trace = getattr(error, "trace", "")
+    session.ledger.store.put(attempt.run_id, "error.txt", (trace or str(error)).encode())
+    if trace:
+        attempt = replace(attempt, notes=["The full traceback is in the run's error.txt."])
+        error.add_note(f"The full traceback is in error.txt of {session.ledger.link(attempt.run_id)}")
     session.ledger.record(attempt, submission.params)
     return attempt
 
@@ -70,7 +74,11 @@ def conclude(session: Session, submission: Submission, dry_run: bool = False) ->
     started = time.time() - _training_seconds(session, submission)
     ledger, attempt = session.ledger, _measured(session, submission)
     session.save_predictions(attempt.run_id, submission.predictions)
-    ledger.store.put(attempt.run_id, "recipe.pkl", pickle.dumps(submission.recipe))
+    ledger.store.put(
+        attempt.run_id,
+        "recipe.pkl",
+        pickle.dumps(submission.training.recipe if submission.training else submission.recipe),
+    )
     chosen = (
         {f"chosen.{name}": value for name, value in submission.training.settings.items()} if submission.training else {}
     )
@@ -119,16 +127,16 @@ def _measured(session: Session, submission: Submission) -> Attempt:
     assert submission.predictions is not None
     problem, oof = session.problem, submission.predictions.oof
     target, predicted = problem.target, oof.take(problem.rows, axis=0)
-    scorable = submission.predictions.calibrated or session.metric.ranks_only
-    pooled = session.metric.measure(target, predicted)[0] if scorable else None
+    scorable = submission.predictions.calibrated or session.scoring_metric.ranks_only
+    pooled = session.scoring_metric.measure(target, predicted)[0] if scorable else None
     environments = session.by_environment(oof) if scorable else {}
     return replace(
         submission.attempt,
         calibrated=submission.predictions.calibrated,
         score_pooled=pooled,
-        ranking=pooled if session.metric.function is gini else _ranking(target, predicted),
+        ranking=pooled if session.scoring_metric.function is gini else _ranking(target, predicted),
         environments=environments,
-        worst_environment=session.metric.worst(environments),
+        worst_environment=session.scoring_metric.worst(environments),
         fit_seconds=submission.training.fit_seconds if submission.training else 0.0,
         core_seconds=submission.training.core_seconds if submission.training else 0.0,
     )

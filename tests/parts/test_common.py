@@ -13,12 +13,13 @@ from sklearn.preprocessing import StandardScaler
 
 from harness import Candidate, UserError, encoders, models, resamplers
 from harness.core.target import Target, Task
-from harness.encoders.pipeline import fit_encoders
+from harness.encoders.pipeline import encode, fit_encoders
+from harness.extending import check_part
 from harness.parts.part import Context
 from harness.training.predictor import Predictor
 from harness.workflows.predict import bundle
 from harness.workflows.session import Session
-from tests.support import gini, make_table, require, typed
+from tests.support import gini, make_table, out_of_fold, require, typed
 
 MODELS = [
     models.LightGBM(),
@@ -70,19 +71,12 @@ def need(part):
 
 
 def cross_validate(workspace, candidate):
-    with Session(workspace.root) as session:
-        return session.cross_validation(candidate).predictions().oof, session.data.target.y
+    return out_of_fold(workspace, candidate), untidy(1500, 0)["y"]
 
 
 @pytest.fixture(scope="module")
 def real(new_workspace):
     return new_workspace(untidy(1500, 0), folds=2)
-
-
-@pytest.fixture(scope="module")
-def shuffled(new_workspace):
-    table = untidy(1500, 0)
-    return new_workspace(table.assign(y=np.random.default_rng(0).permutation(table["y"])), folds=2)
 
 
 def test_every_part_is_listed():
@@ -91,17 +85,10 @@ def test_every_part_is_listed():
     assert listed | exempt == {*models.__all__, *encoders.__all__, *resamplers.__all__}
 
 
-@pytest.mark.parametrize("name", CANDIDATES)
-def test_learns_signal_only_and_repeats(name, real, shuffled):
-    candidate = CANDIDATES[name]
-    need(candidate.model)
-    oof, y = cross_validate(real, candidate)
-    assert gini(y, oof) > 0.3
-    assert oof.mean() == pytest.approx(y.mean(), abs=0.04)
-    real.disk(free=True)
-    assert np.array_equal(cross_validate(real, candidate)[0], oof)
-    oof, y = cross_validate(shuffled, candidate)
-    assert abs(gini(y, oof)) < 0.13
+@pytest.mark.parametrize("part", [*MODELS, *ENCODERS, *RESAMPLERS], ids=lambda part: part.label)
+def test_passes_the_common_checks(part):
+    need(part)
+    check_part(part, ["binary"])
 
 
 def test_predicts_the_same_in_a_new_process_whatever_else_is_in_the_file(real, tmp_path):
@@ -158,13 +145,28 @@ def test_other_tasks_are_learnt_or_declined(model, other_task):
             other_task.vet(Candidate(model))
 
 
-@pytest.mark.parametrize("encoder", ENCODERS[:-1], ids=lambda encoder: encoder.label)
-def test_encoded_noise_says_nothing_of_its_own_rows_labels(encoder):
-    rng = np.random.default_rng(0)
-    noise = pd.DataFrame(
-        {"first": rng.integers(800, size=3000), "second": rng.integers(30, size=3000), "x": rng.random(3000)}
+@pytest.mark.parametrize("encoder", ENCODERS, ids=lambda encoder: encoder.label)
+def test_a_features_sources_are_the_columns_that_move_it(encoder):
+    table = make_table(600).assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(600) * 7, "h"))
+    frame, y = typed(table[["city", "a", "day", "c"]]), table["y"].to_numpy(np.int8)
+    states, matrix = fit_encoders([encoder], frame, Target(Task("binary", ("0", "1")), y), Context(), 1)
+    assert len(set(matrix.names)) == matrix.width and matrix.columns == ("city", "a", "day", "c")
+    before = encode([encoder], states, frame).table(dense=True)
+    for name in frame:
+        after = encode([encoder], states, frame.assign(**{name: frame[name].array[::-1]})).table(dense=True)
+        moved = ~np.isclose(before, after, equal_nan=True).all(axis=0)
+        assert moved.any() and all(name in matrix.features[place].sources for place in np.flatnonzero(moved))
+    for place, feature in enumerate(matrix.features):
+        if feature.keeps_order:
+            ordered = before[np.argsort(frame[feature.sources[0]].to_numpy()), place]
+            assert (np.diff(ordered[~np.isnan(ordered)]) >= 0).all(), feature
+
+
+def test_features_have_readable_names():
+    table = make_table(600)
+    parts = [encoders.OneHot(), encoders.Target(), encoders.RankGauss("b"), encoders.Crosses(["city", "a"])]
+    target = Target(Task("binary", ("0", "1")), table["y"].to_numpy(np.int8))
+    names = fit_encoders(parts, typed(table[["city", "a", "b"]]), target, Context(), 1)[1].names
+    assert (
+        names[:5] == ["target(city)", "rankgauss(b)", "target(city × a)", "a", "city=(other)"] and "city=oslo" in names
     )
-    frame = typed(noise, {"first": "category", "second": "category", "x": "number"})
-    y = (rng.random(3000) < 0.3).astype(np.int8)
-    _, matrix = fit_encoders([encoder], frame, Target(Task("binary", ("0", "1")), y), Context(), 1)
-    assert max(abs(gini(y, column)) for column in [*matrix.numbers, *matrix.codes]) < 0.1

@@ -35,6 +35,18 @@ def table(rows, seed):
     )
 
 
+def pack(folder, name):
+    with closing(sqlite3.connect(folder / "mlflow.db")) as database:  # nothing of the machine that made it
+        database.executescript(
+            "UPDATE experiments SET artifact_location = 'elsewhere'; UPDATE runs SET artifact_uri = 'elsewhere';"
+            "UPDATE tags SET value = 'elsewhere:1:1' WHERE key = 'mlflow.harness.owner'; VACUUM;"
+        )
+    for unneeded in (".harness", "candidates"):
+        shutil.rmtree(folder / unneeded)
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz"), "w:xz") as archive:
+        archive.add(folder, ".", filter=lambda entry: entry.replace(uname="", gname="", uid=0, gid=0, deep=False))
+
+
 CANDIDATES = {
     "linear": Candidate(models.Linear(C=1.0), features=copy.copy),
     "trees": Candidate(models.LightGBM(n_estimators=15), [encoders.Target(kind="all"), encoders.Native()]),
@@ -54,12 +66,4 @@ if __name__ == "__main__":
         expected = {name: workspace.predict(candidate=name)["y"] for name in CANDIDATES}
         expected |= {"stack": workspace.predict()["y"], "score": workspace.evaluate(folder / "test.csv").score}
         pd.DataFrame(expected).to_csv(folder / "expected.csv", index=False)
-        with closing(sqlite3.connect(folder / "mlflow.db")) as database:  # nothing of the machine that made it
-            database.executescript(
-                "UPDATE experiments SET artifact_location = 'elsewhere'; UPDATE runs SET artifact_uri = 'elsewhere';"
-                "UPDATE tags SET value = 'elsewhere:1:1' WHERE key = 'mlflow.harness.owner'; VACUUM;"
-            )
-        for unneeded in (".harness", "candidates"):
-            shutil.rmtree(folder / unneeded)
-        with tarfile.open(Path(__file__).with_name("format_1_spellings.tar.xz"), "w:xz") as archive:
-            archive.add(folder, ".", filter=lambda entry: entry.replace(uname="", gname="", uid=0, gid=0, deep=False))
+        pack(folder, "format_1_spellings")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from harness import Candidate, Workspace, models
+from harness import Candidate, UserError, Workspace, models
 from tests.support import LINEAR, configure
 
 
@@ -63,3 +63,27 @@ def test_init_again_keeps_its_stack(tmp_path):
     Workspace.init(tmp_path / "train.csv", "y", path=tmp_path)
     assert (tmp_path / "harness.toml").read_text() == before
     assert_predicts(workspace, expected)
+
+
+def test_candidates_that_it_trained_wrongly_are_named_and_the_rest_predict_the_same(tmp_path):
+    workspace, expected = unpacked("format_1_faults", tmp_path)
+    assert_predicts(workspace, expected)
+    faults = {
+        "tweedie": "objective 'tweedie' on the wrong scale",
+        "poisson": "objective 'Poisson' on the wrong scale",
+        "misplaced": "monotone_constraints on other columns",
+        "ignored": "ignored its missing",
+        "wrapped": "ColumnTransformer an encoded matrix",
+    }
+    for name, fault in faults.items():
+        with pytest.raises(UserError, match=f"^{name} was trained .*{fault}.*harness write {name}"):
+            workspace.predict(candidate=name)
+
+
+def test_the_steps_that_it_names_renew_a_member(tmp_path):
+    workspace, expected = unpacked("format_1_faults", tmp_path)
+    with pytest.raises(UserError, match="harness write tweedie.*harness remove tweedie"):
+        workspace.predict()
+    workspace.remove("tweedie")
+    assert workspace.vet(workspace.write("tweedie")).accepted
+    assert workspace.predict()["y"].mean() == pytest.approx(expected["gamma"].mean(), rel=0.2)

@@ -1,0 +1,141 @@
+"""What LightGBM, XGBoost and CatBoost share: aliases, objectives, and the pilot that chooses the rounds."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from harness.core.errors import UserError, unknown
+from harness.core.target import Target, Task
+from harness.models.base import Model, Rows
+from harness.models.objectives import Objective, objective_named
+from harness.parts.matrix import Matrix
+from harness.parts.part import Context
+
+MOST_ROUNDS, FASTEST_RATE = 3000, 0.3
+STOPS_EARLY = "without n_estimators, rounds are chosen on an inner split"
+
+
+class Booster(Model):
+    """Without `n_estimators`, a pilot fit chooses the number of rounds by early stopping."""
+
+    passes_on = True
+    LIBRARY_RATE: ClassVar[float]  # the pilot's learning rate under `library_defaults`
+    ROUNDS_ALIASES: ClassVar[tuple[str, ...]] = ()
+    OBJECTIVES: ClassVar[Mapping[str, Objective | None]]
+    REFUSED: ClassVar[Mapping[str, str]]  # parameters that could have no effect here, each with the reason
+    IN_LABELS_UNIT: ClassVar[tuple[str, ...]]  # parameters whose meaning would change with the labels' unit
+    FROM_ZERO: ClassVar[tuple[str, ...]]  # and those whose meaning would change with their origin
+    scales_penalties = False  # recipes of format 1 didn't
+
+    n_estimators: int | None = None
+    max_rounds: int | None = None  # a pilot that would need more tries again at a higher learning rate
+    library_defaults: bool = False  # the library's own settings in place of ours
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**_under_main_names(settings, dict.fromkeys(self.ROUNDS_ALIASES, "n_estimators")))
+        self.scales_penalties = True
+
+    def replace(self, **settings: Any) -> Self:
+        """A new setting also takes the place of an old one under another of its names."""
+        may_clash = self.extra.keys() - settings.keys() and settings.keys() - self._declared()
+        main_names = dict(self.main_names()) if may_clash else {}
+        main_names |= dict.fromkeys([*self.ROUNDS_ALIASES, "n_estimators"], "n_estimators")
+        replaced = {main_names.get(name, name) for name in settings}
+        kept = {name: value for name, value in self.given.items() if main_names.get(name, name) not in replaced}
+        changed = type(self)(**kept | settings)
+        changed.keep_defaults_of(self, replaced)
+        changed.scales_penalties = self.scales_penalties
+        return changed
+
+    @property
+    def needs_pilot(self) -> bool:
+        return self.n_estimators is None
+
+    def main_names(self) -> Mapping[str, str]:
+        """For each alias of a parameter, its main name."""
+        raise NotImplementedError
+
+    def objective_name(self, task: Task) -> Any:
+        """The user's objective, which may be a function, or else the task's."""
+        raise NotImplementedError
+
+    def parameters(self, features: Matrix, target: Target, context: Context) -> dict[str, Any]:
+        """In the library's own terms."""
+        raise NotImplementedError
+
+    def best_round(self, training: Rows, validation: Rows, context: Context, wait: int) -> int:
+        raise NotImplementedError
+
+    def users_parameters(self) -> dict[str, Any]:
+        """Under their main names. None leaves a parameter unset, as it does in the libraries' estimators."""
+        given = _under_main_names(
+            {name: value for name, value in self.extra.items() if value is not None}, self.main_names()
+        )
+        for name in given.keys() & self.REFUSED.keys():
+            raise UserError(f"Leave {name} out: {self.REFUSED[name]}.")
+        return given
+
+    def objective(self, task: Task) -> Objective:
+        name = self.objective_name(task)
+        return objective_named(name, self.OBJECTIVES, task, self.label)
+
+    def label_scale(self, target: Target) -> tuple[float, float]:
+        """Labels are moved only where neither the objective nor a parameter of the user's would notice."""
+        objective, given = self.objective(target.task), self.users_parameters().keys()
+        origin, unit = super().label_scale(target)
+        if given & {*self.FROM_ZERO}:
+            return 0.0, 1.0
+        follows_unit = objective.follows_unit and not given & {*self.IN_LABELS_UNIT}
+        return origin if objective.follows_origin else 0.0, unit if follows_unit else 1.0
+
+    def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
+        """The rate goes with the count: left to itself, CatBoost would derive another from the rounds."""
+        rate = self.parameters(*training, context).get("learning_rate", self.LIBRARY_RATE)
+        most = self.max_rounds or MOST_ROUNDS
+        trial = self.replace(learning_rate=rate, n_estimators=most)
+        rounds = trial.best_round(training, validation, context, patience(rate))
+        if self.max_rounds and rounds > 0.95 * most and 1.5 * rate < FASTEST_RATE:
+            return self.replace(learning_rate=min(4 * rate, FASTEST_RATE)).pilot(training, validation, context)
+        return {"n_estimators": rounds, "learning_rate": rate}
+
+    def require_known(self, names: Iterable[str], known: Iterable[str]) -> None:
+        """The libraries would train on with a misspelt name."""
+        known = set(known) | self._declared()
+        for name in sorted(set(names) - known):
+            raise unknown(f"parameter of {self.label} named", name, known)
+
+    @contextmanager
+    def refusals(self, error_class: type[Exception]) -> Iterator[None]:
+        """The library's own objection to settings or labels, as a mistake that the user can put right."""
+        try:
+            yield
+        except error_class as error:
+            cause = str(error).strip().partition("\nStack trace")[0]
+            raise UserError(f"{self.label} refuses these settings: {cause}") from error
+
+
+def _under_main_names(settings: Mapping[str, Any], main_names: Mapping[str, str]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in settings.items():
+        main = main_names.get(name, name)
+        if main in found and repr(found[main]) != repr(value):
+            first = next(other for other in settings if main_names.get(other, other) == main)
+            raise UserError(f"{first} and {name} are one parameter, with two values. Leave one out.")
+        found[main] = value
+    return found
+
+
+def threads_for(asked: int | None, context: Context) -> int:
+    """A user's thread count is a limit within the fit's share of the cores."""
+    return min(asked, context.threads) if asked and asked > 0 else context.threads
+
+
+def patience(learning_rate: float) -> int:
+    return int(np.clip(2 / learning_rate, 15, 150))
+
+
+def default_rate(rows: int) -> float:
+    """Large tables bear larger steps, and need them to finish in few rounds."""
+    return 0.04 if rows < 20_000 else 0.06 if rows < 200_000 else 0.1

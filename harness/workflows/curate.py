@@ -78,7 +78,9 @@ def curate(session: Session, max_members: int | None = None, non_negative: bool 
             else:
                 pool.append(one)
         if not pool:
-            raise UserError("There is nothing to curate yet. Vet some candidates, or run `harness search`.")
+            raise UserError(
+                " ".join([*notes, "There is nothing to curate. Vet some candidates, or run `harness search`."])
+            )
         record = Curation(sorted(one.key for one in pool), max_members)
         if stack.change == "curated" and (stack.curation, stack.non_negative) == (record, non_negative):
             notes.extend([] if stack.members else [NOTHING_LEARNED])

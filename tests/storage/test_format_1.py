@@ -80,10 +80,9 @@ def test_candidates_that_it_trained_wrongly_are_named_and_the_rest_predict_the_s
             workspace.predict(candidate=name)
 
 
-def test_the_steps_that_it_names_renew_a_member(tmp_path):
+def test_the_steps_that_it_names_renew_a_candidate(tmp_path):
     workspace, expected = unpacked("format_1_faults", tmp_path)
     with pytest.raises(UserError, match="harness write tweedie.*harness remove tweedie"):
-        workspace.predict()
-    workspace.remove("tweedie")
+        workspace.predict(candidate="tweedie")
     assert workspace.vet(workspace.write("tweedie")).accepted
     assert workspace.predict()["y"].mean() == pytest.approx(expected["gamma"].mean(), rel=0.2)

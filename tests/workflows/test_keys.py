@@ -200,7 +200,8 @@ def test_a_file_that_only_fitting_reads_is_watched_too(workspace):
     workspace.disk(free=True)
     with pytest.raises(UserError, match="fitting it again gives other predictions"):
         workspace.predict(candidate="mine")
-    assert "mine" in " ".join(workspace.curate().notes)
+    with pytest.raises(UserError, match="mine is left out"):
+        workspace.curate()
     assert workspace.vet("mine", dry_run=True).score == pytest.approx(-first.score)
 
 

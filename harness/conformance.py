@@ -31,7 +31,7 @@ def check_part(part: Any, tasks: Sequence[str] = TASKS) -> None:
 
     On each of `tasks` that it takes, it must learn a signal, at the right level, and nothing from shuffled labels;
     repeat; and predict a row alone as it does in a batch, unseen and missing values too. An encoder must also keep
-    a row's own label out of its encoding. It takes some seconds.
+    a row's own label out of its encoding, and keep order where it says so. It takes some seconds.
     """
     candidate, tried = _around(part), 0
     for task in tasks:
@@ -43,6 +43,7 @@ def check_part(part: Any, tasks: Sequence[str] = TASKS) -> None:
     _require(tried > 0, f"it applies to none of the tasks {', '.join(tasks)}")
     if isinstance(part, Encoder):
         _check_own_labels(part)
+        _check_order(part)
 
 
 def _require(holds: Any, fault: str) -> None:
@@ -133,3 +134,14 @@ def _check_own_labels(encoder: Encoder) -> None:
         (abs(gini(target, np.nan_to_num(column)[:, None])[0]) for column in [*matrix.numbers, *matrix.codes]), default=0
     )
     _require(leak < 0.1, "a training row's encoding tells its own label: encode it from the other folds of split_rows")
+
+
+def _check_order(encoder: Encoder) -> None:
+    """Monotone constraints trust a feature's `keeps_order`."""
+    table = untidy_table("binary").sort_values("a", ignore_index=True)
+    frame = table[["a", "b", "c", "city", "text"]].astype({"city": "category", "text": "category"})
+    target = Target(Task("binary", ("0", "1")), table["y"].to_numpy(np.int8))
+    matrix = fit_encoders([usercode.loads(usercode.dumps(encoder))], frame, target, Context(), 1)[1]
+    for feature, column in zip(matrix.features, matrix.numbers):
+        if feature.keeps_order and feature.sources == ("a",):
+            _require(not (np.diff(column) < 0).any(), f"{feature.name} falls as its source rises, yet it keeps_order")

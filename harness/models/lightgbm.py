@@ -157,8 +157,14 @@ class LightGBM(Booster):
             if function:
                 own = objectives.native_form(function, target)
                 state["link"] = objectives.link_of(lambda raw: own(raw, data.construct())[0], target)
+                if not self.library_defaults:
+                    # From zero, our L2 penalty makes every split lose against the level, and nothing is learnt.
+                    state["start"] = objectives.starting_score(state["link"], target)
+                    data.set_init_score(np.repeat(state["start"], len(target)))
             if validation:
                 held, held_target = dataset(*validation, data)
+                if "start" in state:
+                    held.set_init_score(np.repeat(state["start"], len(held_target)))
                 stop = lightgbm.early_stopping(wait, parameters.get("first_metric_only", False), verbose=False)
                 watch = {"valid_sets": [held], "callbacks": [stop]}
                 if function and "metric" not in parameters:
@@ -191,7 +197,7 @@ class LightGBM(Booster):
         booster = lightgbm.Booster(model_str=state["text"])
 
         def predict(features: Matrix) -> np.ndarray:
-            values = as_outputs(booster.predict(features.table(), num_threads=threads))
+            values = as_outputs(booster.predict(features.table(), num_threads=threads)) + state.get("start", 0.0)
             return unit * objectives.from_raw(values, state.get("link") or "identity", task)
 
         return predict

@@ -106,6 +106,17 @@ def _turns_at(gradient: Gradient, best: np.ndarray, usable: np.ndarray) -> bool:
     return bool(np.mean((just_below <= 0) & (just_above >= 0)) > 0.9 and np.mean((below < 0) | (above > 0)) > 0.9)
 
 
+def starting_score(link: str, target: Target) -> np.ndarray:
+    """The raw score, one for each output, that predicts the mean label."""
+    mean = np.average(target.indicators(), axis=1, weights=target.weight)
+    if link == "identity":
+        return mean
+    mean = np.maximum(mean, CLIP)
+    if link == "logit":
+        return np.log(mean / np.maximum(1 - mean, CLIP))
+    return np.log1p(mean) if link == "log1p" else np.log(mean)
+
+
 def native_form(function: Callable[..., Any], target: Target) -> Callable[[np.ndarray, Any], Any]:
     """An objective as `function(raw, data)`. One that has this form already is returned as it is.
 
@@ -113,7 +124,11 @@ def native_form(function: Callable[..., Any], target: Target) -> Callable[[np.nd
     handed or applied.
     """
     y, outputs = target.y.astype(np.float64), target.task.outputs
-    takes_weight = bool({"weight", "sample_weight"} & set(list(inspect.signature(function).parameters)[2:3]))
+    takes_weight = any(
+        third.name in ("weight", "sample_weight")
+        or (third.default is third.empty and third.kind is third.POSITIONAL_OR_KEYWORD)
+        for third in list(inspect.signature(function).parameters.values())[2:3]
+    )
 
     def objective(raw: np.ndarray, _: Any) -> Any:
         if takes_weight:

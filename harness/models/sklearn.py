@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core import limits
-from harness.core.errors import NotApplicable, UserError, examples
+from harness.core.errors import NotApplicable, UserError, examples, unknown
 from harness.core.target import Target, Task
 from harness.models import routing
 from harness.models.base import Model, Predict, as_outputs
@@ -111,6 +111,7 @@ class Sklearn(Model):
         """What `_inputs` needs to give new rows the form that the training rows had."""
         by_column = estimators.per_column_settings(self.estimator)
         if not isinstance(features, Matrix):
+            self._refuse_choice_of_integers(features)
             is_category = features.dtypes == "category"
             as_categories = (
                 by_column and not estimators.steps_of(self.estimator)[1:]
@@ -124,6 +125,9 @@ class Sklearn(Model):
                 f"{examples(by_place)} of {self.label} would miss its columns once they are encoded. "
                 "Use names, or no encoders."
             )
+        for setting, value in by_column.items():
+            for name in sorted(value.keys() - set(features.names)) if isinstance(value, dict) else ():
+                raise unknown(f"encoded column, for {setting}, named", name, features.names)
         if self.takes_raw_columns():
             return {"scaling": None, "names": features.names}
         form = estimators.input_of(self.estimator)
@@ -138,6 +142,25 @@ class Sklearn(Model):
         if scaling:  # a column with gaps is followed by its flag
             origins = [value for origin, gaps in zip(origins, scaling["gaps"]) for value in [origin, 0.0][: 1 + gaps]]
         return {"scaling": scaling, "dtype": "float64", "origins": origins}
+
+    def _refuse_choice_of_integers(self, features: pd.DataFrame) -> None:
+        """Numbers arrive as floats, since a new row may have a gap. A selector must not depend on that."""
+        selectors = list(estimators.column_selectors(self.estimator))
+        if not selectors:
+            return
+        table = plain(features)
+        whole = [name for name, cells in table.select_dtypes("float64").items() if (cells % 1 == 0).all()]
+        with_integers = table.astype(dict.fromkeys(whole, "int64"))
+        for select in selectors:
+            try:
+                picked, picked_outside = set(select(table)), set(select(with_integers))
+            except (KeyError, ValueError):  # it is written for the columns that an earlier step makes
+                continue
+            if differing := sorted(picked ^ picked_outside, key=str):
+                raise UserError(
+                    f"{self.label} tells integers from floats to pick {examples(differing)}, but every number arrives "
+                    "as a float. Pick these columns by name."
+                )
 
     def _selects_category_dtype(self) -> bool:
         choices = (

@@ -158,6 +158,8 @@ class Contents:
             return describe(value.func)
         if isinstance(value, functools.partial):
             return "partial", describe((value.func, value.args, sorted(value.keywords.items())))
+        if type(value) is np.vectorize:  # a call leaves a ufunc in its cache
+            return "vectorize", describe(vars(value) | {"_ufunc": {}})
         if isinstance(value, _DESCRIPTORS):
             return value.__qualname__
         if isinstance(value, type({}.keys()) | type({}.values()) | type({}.items()) | weakref.WeakSet):

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
@@ -85,9 +85,27 @@ def is_sampler(estimator: Any) -> bool:
     return hasattr(estimator, "fit_resample") and not hasattr(estimator, "predict")
 
 
+def tried_settings(estimator: Any) -> Iterator[tuple[str, Any]]:
+    """Each value that a search lists for a setting, with the setting's own name."""
+    settings = settings_of(estimator)
+    grids = settings.get("param_grid") or settings.get("param_distributions") or []
+    for grid in [grids] if isinstance(grids, Mapping) else grids:
+        for path, values in grid.items():
+            if isinstance(values, list | tuple):
+                yield from ((path.rpartition("__")[2], value) for value in values)
+
+
+def column_selectors(estimator: Any) -> Iterator[Callable[[Any], Any]]:
+    """The rules by which it picks columns from a DataFrame: scikit-learn's, skrub's or the user's own."""
+    for part in walk(estimator):
+        yield from (columns for *_, columns in getattr(part, "transformers", ()) if callable(columns))
+        selectors = (value for value in settings_of(part).values() if is_from(value, "skrub"))
+        yield from (selector.expand for selector in selectors if hasattr(selector, "expand"))
+
+
 def per_column_settings(estimator: Any) -> dict[str, Any]:
     """Those that are set anywhere in the estimator."""
-    settings = (item for part in walk(estimator) for item in settings_of(part).items())
+    settings = (item for part in walk(estimator) for item in (*settings_of(part).items(), *tried_settings(part)))
     defaults = ("from_dtype", "auto", "pairwise", "no_interactions")
     return {
         name: value
@@ -127,7 +145,10 @@ def input_of(estimator: Any) -> Input:
     *steps, last = [
         step for step in steps_of(estimator) if not (is_sampler(step) and not tags_of(step).input_tags.categorical)
     ]
-    if any(map(_reads_columns, steps)) or (steps and _is_own_step(steps[0])):
+    tried_steps = [value for _, value in tried_settings(last) if hasattr(value, "transform")]
+    # A step of the user's own sees names if it comes first, or if the steps before it hand on DataFrames.
+    named_steps = steps if steps and _gives_tables(steps[0]) else steps[:1]
+    if any(map(_reads_columns, [*steps, *tried_steps])) or any(map(_is_own_step, [*named_steps, *tried_steps])):
         return Input.TABLE
     inner = {input_of(child) for child in children(last) if hasattr(child, "predict") or hasattr(child, "steps")}
     if Input.TABLE in inner:
@@ -142,6 +163,11 @@ def input_of(estimator: Any) -> Input:
     if any(tags_of(part).input_tags.positive_only for part in walk(last)) or (inner and Input.SCALED not in inner):
         return Input.FINITE
     return Input.SCALED
+
+
+def _gives_tables(step: Any) -> bool:
+    # scikit-learn has no public way to read what `set_output` chose.
+    return getattr(step, "_sklearn_output_config", {}).get("transform", "default") != "default"
 
 
 def _has_steps(estimator: Any) -> bool:

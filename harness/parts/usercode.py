@@ -1,5 +1,6 @@
 """Users' own code: loading it by path, and sending it by value."""
 
+import functools
 import importlib
 import io
 import itertools
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from harness.core.errors import HarnessError, UserError
 from harness.core.modules import NO_FILE, is_library_file, is_users, is_users_file
@@ -65,9 +67,20 @@ def run_file(path: Path, root: Path) -> dict[str, Any]:
     return names
 
 
+def _with_cache(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+_CACHED_FUNCTION: Any = type(functools.cache(len))
+
+
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """cloudpickle blanks the file that code came from. Its name, without the folder, is kept for error messages."""
+        """Users' functions travel without their caches, and with their file's name, for error messages."""
+        if type(value) is np.vectorize:
+            return object.__new__, (np.vectorize,), vars(value) | {"_ufunc": {}}
+        if isinstance(value, _CACHED_FUNCTION) and is_users(value.__module__):
+            return _with_cache, (value.__wrapped__, value.cache_parameters())
         if not isinstance(value, types.CodeType) or not is_users_file(value.co_filename):
             return super().reducer_override(value)
         maker, arguments = self.dispatch_table[types.CodeType](value)

@@ -430,3 +430,27 @@ def test_a_keras_backend_that_cannot_do_it_is_named(backend, gpu, workspace, mon
     for candidate in (models.EmbeddingNetwork(gpu=gpu), Candidate(models.Logistic(), [encoders.Autoencoder(gpu=gpu)])):
         with pytest.raises(UserError, match=f"KERAS_BACKEND={backend}"):
             workspace.vet(candidate)
+
+
+def gamma(y_true, raw):
+    return 1 - y_true * np.exp(-raw), y_true * np.exp(-raw)
+
+
+def weighted_squared(y_true, raw, w):
+    return squared(y_true, raw) if w is None else ((raw - y_true) * w, w)
+
+
+@pytest.mark.parametrize("function", [gamma, squared, weighted_squared])
+@pytest.mark.parametrize("rounds", [30, None])
+def test_an_own_objective_learns_labels_that_are_far_from_zero(new_workspace, function, rounds):
+    table = make_table(900, task="regression")
+    table["y"] += 5000
+    model = models.LightGBM(objective=function, n_estimators=rounds, learning_rate=0.1)
+    oof = out_of_fold(new_workspace(table, folds=2), Candidate(model))[:, 0]
+    assert np.mean((oof - table["y"]) ** 2) < 0.9 * table["y"].var()
+
+
+def test_an_own_objective_of_several_classes_starts_from_their_shares(cases):
+    workspace, table = cases["multiclass"]
+    oof = out_of_fold(workspace, Candidate(models.LightGBM(objective=multinomial, n_estimators=1, learning_rate=1e-3)))
+    assert oof.mean(axis=0) == pytest.approx(table["y"].value_counts(normalize=True).sort_index().to_numpy(), abs=0.005)

@@ -359,3 +359,47 @@ def test_a_new_column_with_no_value_is_named(new_workspace):
         workspace.vet(
             Candidate(LINEAR.model, features=lambda table: table.assign(size=table["code"].map({0: 1, 1: 5})))
         )
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        GridSearchCV(
+            sklearn.pipeline.Pipeline([("pick", "passthrough"), ("model", Ridge())]),
+            {"pick": [compose.make_column_transformer(("passthrough", [1, 2]))]},
+            cv=2,
+        ),
+        GridSearchCV(ensemble.HistGradientBoostingRegressor(max_iter=5), [{"monotonic_cst": [{"a": -1}]}], cv=2),
+        make_pipeline(
+            preprocessing.StandardScaler().set_output(transform="pandas"),
+            preprocessing.FunctionTransformer(lambda table: table[["a", "b"]]),
+            Ridge(),
+        ),
+    ],
+)
+def test_columns_that_a_grid_or_a_later_step_names_are_the_tables_own(cases, estimator):
+    workspace, table = cases["regression"]
+    held, expected = outside(clone(estimator), workspace, table.drop(columns="y"), table["y"])
+    assert out_of_fold(workspace, Candidate(estimator), [0])[held] == pytest.approx(expected, rel=1e-4, abs=1e-4)
+
+
+def test_a_selector_that_tells_integers_from_floats_is_refused(new_workspace):
+    table = small("regression").assign(k=lambda table: table.index % 5)
+    workspace = new_workspace(table, folds=2)
+
+    def scaling(dtypes):
+        selector = compose.make_column_selector(dtype_include=dtypes)
+        return make_pipeline(compose.make_column_transformer((preprocessing.StandardScaler(), selector)), Ridge())
+
+    for estimator in (scaling("float64"), make_pipeline(skrub.SelectCols(skrub.selectors.integer()), Ridge())):
+        with pytest.raises(UserError, match="integers from floats to pick 'k'"):
+            out_of_fold(workspace, Candidate(estimator))
+    either = scaling(["int64", "float64"])
+    held, expected = outside(clone(either), workspace, table.drop(columns="y"), table["y"])
+    assert out_of_fold(workspace, Candidate(either), [0])[held] == pytest.approx(expected, rel=1e-4, abs=1e-4)
+
+
+def test_a_constraint_on_a_column_that_an_encoder_renamed_is_refused(cases):
+    model = ensemble.HistGradientBoostingRegressor(monotonic_cst={"a": -1})
+    with pytest.raises(UserError, match="no encoded column, for monotonic_cst, named 'a'"):
+        out_of_fold(cases["regression"][0], Candidate(model, [encoders.RankGauss(["a"])]))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness import CandidateFailed, UserError
-from harness.extending import Encoder, Matrix, Model, check_part, fit_scaling, scaled
+from harness.extending import ColumnEncoder, Encoder, Matrix, Model, check_part, fit_scaling, scaled
 
 
 class LeastSquares(Model):
@@ -45,6 +45,17 @@ class Leaky(Encoder):
         return Matrix.of(np.column_stack([frame[name].astype(str).map(state[name]) for name in frame]))
 
 
+class Negated(ColumnEncoder):
+    DEFAULT_KIND = "number"
+    keeps_order = True
+
+    def fit_column(self, column):
+        return None
+
+    def encode_column(self, fitted, column):
+        return Matrix.of(-column.to_numpy())
+
+
 def test_a_sound_model_passes_on_every_task():
     check_part(LeastSquares())
 
@@ -56,6 +67,7 @@ def test_a_sound_model_passes_on_every_task():
         (LeastSquares(fault="batch"), "depends on the other rows"),
         (LeastSquares(fault="level"), "mean binary prediction"),
         (Leaky("city"), "tells its own label"),
+        (Negated(), "falls as its source rises"),
     ],
 )
 def test_faults_are_caught(part, message):

@@ -278,3 +278,26 @@ def test_a_variable_of_the_environment_counts(monkeypatch):
         monkeypatch.setenv("HARNESS_TEST_FACTOR", factor)
         keys.add(Contents(features).digest)
     assert len(keys) == 2
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        "capped = np.vectorize(lambda x: min(x, {}), otypes=[float])",
+        "capped = lambda cells: cells.clip(upper=cap())\n@functools.lru_cache\ndef cap():\n    return {}",
+    ],
+)
+def test_a_helper_that_keeps_a_cache_changes_the_key_only_when_edited(workspace, helper):
+    def vet(cap):
+        lines = [
+            "import functools",
+            "import numpy as np",
+            "from harness import Candidate, models",
+            helper.format(cap),
+            "candidate = Candidate(models.Logistic(), features=lambda table: table.assign(a=capped(table['a'])))",
+        ]
+        (workspace.root / "candidates").mkdir(exist_ok=True)
+        (workspace.root / "candidates" / "capped.py").write_text("\n".join(lines))
+        return workspace.vet("capped").run_id
+
+    assert vet(1.0) == vet(1.0) != vet(0.5)

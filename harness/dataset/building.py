@@ -118,7 +118,8 @@ def _prints(
         id_hashes = pd.util.hash_pandas_object(ids, index=False, categorize=False).to_numpy()
         if is_new:
             labels.require_filled((ids == "").to_numpy(), column_of(frame, config.id), "id")
-            require_unique(ids, f"The id column {config.id!r}")
+            if not np.diff(np.sort(id_hashes)).all():  # sorting hashes is much quicker than comparing texts
+                require_unique(ids, f"The id column {config.id!r}")
     prints = {"rows": hash_of(len(frame), id_hashes)}
     for name, values in vars(target).items():
         if isinstance(values, np.ndarray):

@@ -88,7 +88,8 @@ class Table:
             raise UserError(f"{self.label} can't be read: {str(cause).rstrip('.')}.") from error
 
     def _slices(self, frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
-        step = self._rows or len(frame) or 1
+        is_long = self._rows and len(frame) > 1.5 * self._rows  # a short remainder isn't worth a chunk's overhead
+        step = (self._rows if is_long else len(frame)) or 1
         return (frame.iloc[start : start + step] for start in range(0, len(frame) or 1, step))
 
     def _pieces(self) -> Iterator[pd.DataFrame]:
@@ -183,7 +184,7 @@ class Table:
                 skip_rows=top[skipped - 1][1] if skipped else 0,
                 column_names=places,
                 encoding=self.encoding.removesuffix("-sig"),
-                block_size=8 << 20,
+                block_size=4 << 20,  # Arrow reads up to 32 blocks ahead
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank

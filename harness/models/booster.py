@@ -127,6 +127,11 @@ def _under_main_names(settings: Mapping[str, Any], main_names: Mapping[str, str]
     return found
 
 
+def one_name_each(grouped: Mapping[str, Any]) -> dict[str, Any]:
+    """A table whose keys list several names, with spaces between, as one with a key for each name."""
+    return {name: value for names, value in grouped.items() for name in names.split()}
+
+
 def threads_for(asked: int | None, context: Context) -> int:
     """A user's thread count is a limit within the fit's share of the cores."""
     return min(asked, context.threads) if asked and asked > 0 else context.threads

@@ -13,7 +13,7 @@ from harness.core.errors import UserError
 from harness.core.target import Target, Task
 from harness.models import objectives
 from harness.models.base import Predict, Rows, as_outputs
-from harness.models.booster import STOPS_EARLY, Booster, default_rate, threads_for
+from harness.models.booster import STOPS_EARLY, Booster, default_rate, one_name_each, threads_for
 from harness.models.places import Places
 from harness.parts.labels import class_weights
 from harness.parts.matrix import Matrix
@@ -66,8 +66,8 @@ class CatBoost(Booster):
     min_count = 1  # its own statistics deal with rare levels
     LIBRARY_RATE = 0.05
     ROUNDS_ALIASES: ClassVar[tuple[str, ...]] = ("iterations", "num_boost_round", "num_trees")
-    OBJECTIVES = {name: objective for names, objective in _OBJECTIVES.items() for name in names.split()}
-    REFUSED = {name: reason for names, reason in _REFUSED.items() for name in names.split()}
+    OBJECTIVES = one_name_each(_OBJECTIVES)
+    REFUSED = one_name_each(_REFUSED)
     IN_LABELS_UNIT = (
         "first_feature_use_penalties",
         "per_object_feature_penalties",

@@ -14,7 +14,7 @@ from harness.core.target import Target, Task
 from harness.models import objectives
 from harness.models.base import Predict, Rows, as_outputs
 from harness.models.bitmask import BitmaskForest
-from harness.models.booster import STOPS_EARLY, Booster, default_rate, threads_for
+from harness.models.booster import STOPS_EARLY, Booster, default_rate, one_name_each, threads_for
 from harness.models.places import Places
 from harness.parts.labels import class_weights
 from harness.parts.matrix import Matrix
@@ -65,8 +65,8 @@ class LightGBM(Booster):
         *("num_iterations", "num_iteration", "n_iter", "max_iter", "num_boost_round"),
         *("num_trees", "num_tree", "num_rounds", "num_round", "nrounds"),
     )
-    OBJECTIVES = {name: objective for names, objective in _OBJECTIVES.items() for name in names.split()}
-    REFUSED = {name: reason for names, reason in _REFUSED.items() for name in names.split()}
+    OBJECTIVES = one_name_each(_OBJECTIVES)
+    REFUSED = one_name_each(_REFUSED)
     IN_LABELS_UNIT = (
         "lambda_l1",
         "min_gain_to_split",

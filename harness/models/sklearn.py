@@ -163,9 +163,7 @@ class Sklearn(Model):
                 )
 
     def _selects_category_dtype(self) -> bool:
-        choices = (
-            columns for part in estimators.walk(self.estimator) for *_, columns in getattr(part, "transformers", ())
-        )
+        choices = estimators.column_selectors(self.estimator)
         return any(
             "category" in str([getattr(one, "dtype_include", ""), getattr(one, "dtype_exclude", "")]) for one in choices
         )

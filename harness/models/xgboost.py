@@ -13,7 +13,7 @@ from harness.core.errors import UserError
 from harness.core.target import Target, Task
 from harness.models import objectives
 from harness.models.base import Predict, Rows, as_outputs
-from harness.models.booster import STOPS_EARLY, Booster, default_rate, threads_for
+from harness.models.booster import STOPS_EARLY, Booster, default_rate, one_name_each, threads_for
 from harness.models.places import Places
 from harness.parts.matrix import LARGEST, Matrix, without_codes
 from harness.parts.part import Context, State
@@ -58,7 +58,7 @@ class XGBoost(Booster):
     min_count = 10
     LIBRARY_RATE = 0.3
     ROUNDS_ALIASES: ClassVar[tuple[str, ...]] = ("num_boost_round", "num_round")
-    OBJECTIVES = {name: objective for names, objective in _OBJECTIVES.items() for name in names.split()}
+    OBJECTIVES = one_name_each(_OBJECTIVES)
     REFUSED = {
         "early_stopping_rounds": STOPS_EARLY,
         "callbacks": "they would be shared by all folds. Pass an XGBClassifier or XGBRegressor to use them",

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from benchmarks.measure import HERE, RESULTS, harness
 from benchmarks.tables import EIGHT, real
 from harness.core.metrics import gini
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 
 LONG = ("porto_119k", "amazon_access")  # also given 600 s
 OTHERS = ("nycflights_delay", "fremtpl2")  # two larger tables
@@ -46,7 +46,7 @@ def result(bench, tool, table, budget):
 
 def compare(bench, table, ours, theirs):
     _, held, about = real(bench.data, table)
-    target = Target(Task("binary"), held[about["target"]].to_numpy(np.int8))
+    target = Labels(Task("binary"), held[about["target"]].to_numpy(np.int8))
     runs = result(bench, "harness", table, ours), result(bench, "autogluon", table, theirs)
     (mine, my_noise), (other, other_noise) = (gini(target, one["predicted"][:, None]) for one in runs)
     figures = {"ours": mine, "autogluon": other, "lead_in_se": (mine - other) / np.linalg.norm(my_noise - other_noise)}

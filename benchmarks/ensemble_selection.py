@@ -10,9 +10,9 @@ from benchmarks.tables import PORTO_ROWS, candidate_logits
 from harness.core.folds import outer_folds
 from harness.core.metrics import METRICS
 from harness.core.predictions import Predictions
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.selection import curation
-from harness.selection.problem import Column, Problem
+from harness.selection.problem import OofColumn, Problem
 
 _PEER = """
 import sys, time, numpy as np
@@ -27,12 +27,12 @@ print(time.perf_counter() - started)
 
 def run(bench):
     y, logits, _ = candidate_logits(PORTO_ROWS, 40)
-    predictions, target = special.expit(logits), Target(Task("binary", ("0", "1")), y)
+    predictions, target = special.expit(logits), Labels(Task("binary", ("0", "1")), y)
     folds = outer_folds(target, 5, 0)
 
     def ours(assess):
         problem = Problem(target, folds, METRICS["gini"])
-        columns = [Column(problem, str(place), Predictions(one[:, None])) for place, one in enumerate(predictions)]
+        columns = [OofColumn(problem, str(place), Predictions(one[:, None])) for place, one in enumerate(predictions)]
         stack = curation.curate(problem, columns)
         return (
             stack.score.mean,

@@ -9,10 +9,10 @@ from benchmarks.tables import PORTO_ROWS, candidate_logits
 from harness.core.folds import outer_folds
 from harness.core.metrics import METRICS
 from harness.core.predictions import Predictions
-from harness.core.target import Target, Task
-from harness.selection.ensemble import Ensemble
+from harness.core.target import Labels, Task
 from harness.selection.judge import judge
-from harness.selection.problem import Column, Problem
+from harness.selection.problem import OofColumn, Problem
+from harness.selection.stack import Stack
 
 MEMBERS, PENALTY = 16, 1.0
 
@@ -23,14 +23,14 @@ def case(kind, rows):
     logits[-1] = logits[-1] + 0.15 * truth
     rng = np.random.default_rng(1)
     if kind == "regression":
-        return (Target(Task("squared"), truth + rng.normal(size=rows)), "rmse", [one[:, None] + 3.3 for one in logits])
+        return (Labels(Task("squared"), truth + rng.normal(size=rows)), "rmse", [one[:, None] + 3.3 for one in logits])
     if kind == "multiclass":
         shape = np.array([1, 0, -1], np.float32)
         labels = (truth[:, None] * shape + rng.gumbel(size=(rows, 3))).argmax(1)
         noisy = ((one[:, None] + 3.3) * shape + 0.1 * rng.standard_normal((rows, 3), np.float32) for one in logits)
-        return (Target(Task("multiclass", tuple("abc")), labels), "logloss", [special.softmax(one, 1) for one in noisy])
+        return (Labels(Task("multiclass", tuple("abc")), labels), "logloss", [special.softmax(one, 1) for one in noisy])
     weight = rng.uniform(0.1, 1.9, rows) if kind == "weighted" else None
-    return (Target(Task("binary", tuple("01")), y, weight), "gini", [special.expit(one)[:, None] for one in logits])
+    return (Labels(Task("binary", tuple("01")), y, weight), "gini", [special.expit(one)[:, None] for one in logits])
 
 
 def script(target, folds, predictions):
@@ -56,11 +56,11 @@ def ours(kind, rows):
     target, metric, predictions = case(kind, rows)
     folds = outer_folds(target, 5, 0)
     problem = Problem(target, folds, METRICS[metric])
-    members = [Column(problem, str(place), Predictions(one)) for place, one in enumerate(predictions[:-1])]
-    stack = Ensemble(problem, members, penalty=PENALTY)
+    members = [OofColumn(problem, str(place), Predictions(one)) for place, one in enumerate(predictions[:-1])]
+    stack = Stack(problem, members, penalty=PENALTY)
 
     def verdict():
-        return judge(stack, Column(problem, "new", Predictions(predictions[-1])))[0]
+        return judge(stack, OofColumn(problem, "new", Predictions(predictions[-1])))[0]
 
     verdict()  # loads the stack: its ranks and its own score
     return *timed(verdict, 9 if rows < 10**6 else 3), (target, folds, predictions)

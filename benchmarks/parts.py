@@ -9,7 +9,7 @@ from benchmarks import recipes
 from benchmarks.measure import harness, timed
 from benchmarks.tables import porto_like, real
 from harness import Candidate, Workspace, encoders, models, resamplers
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.parts.matrix import Matrix
 from harness.parts.part import Context
 
@@ -42,7 +42,7 @@ def _settings_used(folder, train, run_id):
 
     rounds = int(MlflowClient(f"sqlite:///{folder}/mlflow.db").get_run(run_id).data.params["chosen.n_estimators"])
     bag = Matrix(int(train["target"].sum() * 1.6))
-    settings = models.LightGBM().parameters(bag, Target(Task("binary"), train["target"].to_numpy()), Context())
+    settings = models.LightGBM().parameters(bag, Labels(Task("binary"), train["target"].to_numpy()), Context())
     ours_alone = ("objective", "num_class", "tweedie_variance_power", "verbosity", "num_threads")
     return {name: value for name, value in settings.items() if name not in ours_alone} | {"n_estimators": rounds}
 

@@ -12,30 +12,30 @@ from harness.core import metrics
 from harness.core.folds import Folds
 from harness.core.metrics import gini_error
 from harness.core.predictions import Predictions
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.selection import curation
-from harness.selection.ensemble import Ensemble
 from harness.selection.judge import judge
-from harness.selection.problem import Column, Problem
-from harness.workflows import leaks
+from harness.selection.problem import OofColumn, Problem
+from harness.selection.stack import Stack
+from harness.vetting import leaks
 
 BINARY = Task("binary", ("0", "1"))
 EACH = 128  # useless candidates of each kind for each table
 
 
 def gini(y, predicted):
-    return metrics.gini(Target(BINARY, y), predicted[:, None])[0]
+    return metrics.gini(Labels(BINARY, y), predicted[:, None])[0]
 
 
 def held_out(pool, stack):
     places = [list(pool["names"]).index(member.name) for member in stack.members]
     return gini(
-        pool["y_held"], BINARY.family.link(pool["held"][:, places].astype(float)) @ stack.plain_coefficients()[0]
+        pool["y_held"], BINARY.loss_function.link(pool["held"][:, places].astype(float)) @ stack.plain_coefficients()[0]
     )
 
 
 def greedy(pool, rounds=25):
-    """Ensemble selection as AutoGluon does it: add the best with replacement, and keep the best prefix."""
+    """Stack selection as AutoGluon does it: add the best with replacement, and keep the best prefix."""
     chosen, scores = [], []
     for _ in range(rounds):
         found = [gini(pool["y"], pool["oof"][:, [*chosen, place]].sum(axis=1)) for place in range(len(pool["names"]))]
@@ -52,7 +52,7 @@ def useless(kind, pool, stack, folds, rng):
         return cross_val_predict(Ridge(), rng.standard_normal((rows, 10), np.float32), pool["y"], cv=folds).clip(
             1e-3, 1 - 1e-3
         )
-    member = BINARY.family.link(
+    member = BINARY.loss_function.link(
         pool["oof"][:, list(pool["names"]).index(rng.choice([one.name for one in stack.members]))]
     )
     return special.expit(member + rng.uniform(0.05, 1) * member.std() * rng.normal(size=rows))
@@ -63,14 +63,12 @@ def run(bench):
     for table in EIGHT:
         pool = dict(np.load(bench.data.parent / "pools" / f"{table}.npz"))
         folds = Folds(pool["fold"])
-        problem = Problem(Target(BINARY, pool["y"]), folds, metrics.METRICS["gini"])
+        problem = Problem(Labels(BINARY, pool["y"]), folds, metrics.METRICS["gini"])
         columns = [
-            Column(problem, name, Predictions(pool["oof"][:, [place]])) for place, name in enumerate(pool["names"])
+            OofColumn(problem, name, Predictions(pool["oof"][:, [place]])) for place, name in enumerate(pool["names"])
         ]
         stacks = [
-            curation.vet_in_turn(
-                Ensemble(problem), [(columns[place], 1) for place in rng.permutation(len(columns))], 1.0
-            )
+            curation.vet_in_turn(Stack(problem), [(columns[place], 1) for place in rng.permutation(len(columns))], 1.0)
             for _ in range(3)
         ]
         own = [gini(pool["y"], one) for one in pool["oof"].T]
@@ -82,13 +80,13 @@ def run(bench):
         leads.append([vetted - best, curated - by_greedy])
         bench.report(table, best_single=best, vetted=vetted, greedy=by_greedy, curated=curated)
         alarms += sum(
-            leaks.far_above(mine, other, gini_error(Target(Task("binary"), pool["y"])))
+            leaks.far_above(mine, other, gini_error(Labels(Task("binary"), pool["y"])))
             for mine, other in permutations(own, 2)
         )
-        for against, stack, kinds in (("an empty", Ensemble(problem), 2), ("a full", stacks[0], 3)):
+        for against, stack, kinds in (("an empty", Stack(problem), 2), ("a full", stacks[0], 3)):
             for kind in ("random column", "trained on noise", "member plus noise")[:kinds]:
                 made = (
-                    Column(problem, "new", Predictions(useless(kind, pool, stack, folds, rng)[:, None]))
+                    OofColumn(problem, "new", Predictions(useless(kind, pool, stack, folds, rng)[:, None]))
                     for _ in range(EACH)
                 )
                 taken.setdefault(f"{kind}, by {against} stack", []).extend(

@@ -9,7 +9,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from benchmarks.tables import real
 from harness import models
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.models.booster import patience
 from harness.parts.matrix import Matrix
 from harness.parts.part import Context
@@ -52,7 +52,7 @@ def by_curves(settings, table, y, folds):
 
 
 def _score(scheme, table, y):
-    settings = models.LightGBM().parameters(Matrix(len(y)), Target(Task("binary"), y), Context(0, 2))
+    settings = models.LightGBM().parameters(Matrix(len(y)), Labels(Task("binary"), y), Context(0, 2))
     folds, started = list(StratifiedKFold(5, shuffle=True, random_state=0).split(y, y)), time.perf_counter()
     fits, seconds = scheme(settings, table, y, folds), time.perf_counter() - started
     scores = [

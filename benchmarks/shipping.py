@@ -8,15 +8,14 @@ import xgboost
 from benchmarks import recipes
 from benchmarks.measure import harness, timed
 from benchmarks.tables import PORTO_TEST_ROWS, porto_like
-from harness import Blend, Workspace
+from harness import Blend, Workspace, usercode
 from harness.encoders.pipeline import encode
-from harness.parts import usercode
+from harness.prediction.predictor import leaves
+from harness.session import Session
 from harness.tables.reading import Table
 from harness.tables.schema import Column
 from harness.tables.values import Reader
-from harness.training.predictor import leaves
 from harness.workflows.predict import bundle
-from harness.workflows.session import Session
 
 
 def own_calls(folder, test):

@@ -7,16 +7,17 @@ __version__ = "0.2.0"
 __all__ = ["Blend", "Candidate", "CandidateFailed", "Metric", "Neutralized", "UnfamiliarRows", "UserError", "Workspace"]
 
 if TYPE_CHECKING:
-    from harness.candidate import Blend, Candidate, Neutralized
     from harness.core.errors import CandidateFailed, UnfamiliarRows, UserError
     from harness.core.metrics import Metric
+    from harness.recipes.blends import Blend, Neutralized
+    from harness.recipes.candidate import Candidate
     from harness.workspace import Workspace
 
 # Resolved on first use, so that `harness --help` and worker processes load only what they need.
 _HOMES = {
-    "Blend": "candidate",
-    "Candidate": "candidate",
-    "Neutralized": "candidate",
+    "Blend": "recipes.blends",
+    "Candidate": "recipes.candidate",
+    "Neutralized": "recipes.blends",
     "CandidateFailed": "core.errors",
     "UnfamiliarRows": "core.errors",
     "UserError": "core.errors",

@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness import models
-from harness.candidate import Candidate
+from harness import models, usercode
 from harness.core.errors import NotApplicable
 from harness.core.metrics import gini
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.encoders import Encoder
 from harness.encoders.pipeline import fit_encoders
-from harness.parts import usercode
 from harness.parts.part import Context
+from harness.prediction.predictor import Trained
+from harness.recipes.candidate import Candidate
 from harness.resamplers import Resampler
-from harness.training.predictor import Trained
+from harness.session import Session
 from harness.workflows.init import init
-from harness.workflows.session import Session
 
 ROWS = 1500
 TASKS = ("binary", "multiclass", "regression")
@@ -73,10 +72,10 @@ def untidy_table(task: str, seed: int = 0) -> pd.DataFrame:
     )
 
 
-def _signal(target: Target, predicted: np.ndarray) -> float:
+def _signal(target: Labels, predicted: np.ndarray) -> float:
     """Gini, for several classes of the last against the rest."""
     if target.task.kind == "multiclass":
-        target = Target(Task("binary"), target.indicators()[-1].astype(np.int8))
+        target = Labels(Task("binary"), target.indicators()[-1].astype(np.int8))
     return gini(target, predicted[:, -1:])[0]
 
 
@@ -128,7 +127,7 @@ def _check_own_labels(encoder: Encoder) -> None:
         for name, levels in (("many", 800), ("few", 30))
     }
     frame = pd.DataFrame(codes | {"a": rng.random(3000)}).rename(columns={"many": "city", "few": "text"})
-    target = Target(Task("binary", ("0", "1")), (rng.random(3000) < 0.3).astype(np.int8))
+    target = Labels(Task("binary", ("0", "1")), (rng.random(3000) < 0.3).astype(np.int8))
     matrix = fit_encoders([usercode.loads(usercode.dumps(encoder))], frame, target, Context(), 1)[1]
     leak = max(
         (abs(gini(target, np.nan_to_num(column)[:, None])[0]) for column in [*matrix.numbers, *matrix.codes]), default=0
@@ -140,7 +139,7 @@ def _check_order(encoder: Encoder) -> None:
     """Monotone constraints trust a feature's `keeps_order`."""
     table = untidy_table("binary").sort_values("a", ignore_index=True)
     frame = table[["a", "b", "c", "city", "text"]].astype({"city": "category", "text": "category"})
-    target = Target(Task("binary", ("0", "1")), table["y"].to_numpy(np.int8))
+    target = Labels(Task("binary", ("0", "1")), table["y"].to_numpy(np.int8))
     matrix = fit_encoders([usercode.loads(usercode.dumps(encoder))], frame, target, Context(), 1)[1]
     for feature, column in zip(matrix.features, matrix.numbers):
         if feature.keeps_order and feature.sources == ("a",):

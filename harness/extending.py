@@ -3,7 +3,7 @@
 from harness.conformance import check_part
 from harness.core.errors import NotApplicable
 from harness.core.folds import split_rows
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.encoders.base import ColumnEncoder, Encoder
 from harness.models.base import Model
 from harness.parts.matrix import Feature, Matrix, fit_scaling, scaled, without_codes
@@ -21,7 +21,7 @@ __all__ = [
     "NotApplicable",
     "Resampler",
     "State",
-    "Target",
+    "Labels",
     "Task",
     "check_part",
     "fit_scaling",

@@ -7,9 +7,9 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness.config import read_config
 from harness.core.errors import UserError
-from harness.core.records import Attempt, Attempts, Evaluation, Status
-from harness.storage.config import read_config
+from harness.core.results import Attempt, Attempts, Evaluation, Status
 from harness.storage.ledger import Ledger
 from harness.storage.outputs import output_path
 
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from harness.core.folds import Folds
     from harness.dataset.understanding import Understanding
     from harness.report.plots import Plots
+    from harness.search.tuning import Tuning
+    from harness.session import Session
     from harness.tables.reading import Source
-    from harness.workflows.session import Session
-    from harness.workflows.tune import Tuning
     from harness.workflows.vet import Outcome
 
 PathLike = str | os.PathLike[str]
@@ -52,7 +52,7 @@ class Workspace:
         **options: Any,
     ) -> "Workspace":
         """Makes `path` a workspace. `options` are the keys of `harness.toml`, such as test, id, group or metric."""
-        from harness.storage.config import require_known_keys
+        from harness.config import require_known_keys
         from harness.workflows.init import init
 
         require_known_keys(options)
@@ -68,7 +68,7 @@ class Workspace:
 
             config = read_config(self.root)
             shared_pool(config.cores).warm(config.folds)
-        from harness.workflows.session import Session
+        from harness.session import Session
 
         return Session(self.root, self.scheduler, self.time_limit)
 
@@ -154,7 +154,7 @@ class Workspace:
         """An Optuna session of `trials` in all, on the gain to the stack or, with "own", the candidate's score."""
         started = started or time.time()
         with self._session(warm=True) as session:
-            from harness.workflows.tune import tune
+            from harness.search.tuning import tune
 
             return tune(session, candidate, trials, budget, objective, started)
 
@@ -168,13 +168,13 @@ class Workspace:
         """Proposes, vets and curates by itself, for `budget` seconds from `started` (by default, now)."""
         started = started or time.time()
         with self._session(warm=True) as session:
-            from harness.workflows.search import search
+            from harness.search.searching import search
 
             return search(session, budget, started, max_members, on_verdict or (lambda attempt: None))
 
     def write(self, candidate: str) -> Path:
         """Writes a vetted candidate's source into `candidates/`, to edit and vet again."""
-        from harness.workflows.source import write_vetted
+        from harness.recipes.source import write_vetted
 
         with self._session() as session:
             return write_vetted(session, candidate)

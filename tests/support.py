@@ -18,11 +18,11 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from harness import Candidate, encoders, models
+from harness.recipes.loading import load
+from harness.session import Session
 from harness.tables.reading import UNNAMED, Reading, Table
 from harness.tables.schema import Column, kind_of
 from harness.tables.values import Reader
-from harness.workflows.candidates import load
-from harness.workflows.session import Session
 
 REPOSITORY = Path(__file__).parents[1]
 TREES = Candidate(models.LightGBM(n_estimators=40, learning_rate=0.1), name="trees")

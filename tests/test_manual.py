@@ -11,7 +11,7 @@ import pytest
 from nbclient import NotebookClient
 
 from harness.cli.commands import harness
-from harness.storage.config import Config
+from harness.config import Config
 from tests.support import REPOSITORY, make_table, run
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]

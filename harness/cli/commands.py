@@ -14,7 +14,7 @@ import click
 from harness import __version__
 from harness.cli import printing
 from harness.core.errors import UserError
-from harness.core.records import Attempt, Status
+from harness.core.results import Attempt, Status
 from harness.workspace import Workspace
 
 STARTED = time.time()  # budgets count from here

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from harness.core.formatting import figure, plus_minus
-from harness.core.records import Attempt, Evaluation, Status
+from harness.core.results import Attempt, Evaluation, Status
 
 
 def as_json(values: dict[str, Any]) -> str:

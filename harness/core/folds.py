@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from harness.core.errors import UserError
-from harness.core.target import Target
+from harness.core.target import Labels
 
 TOO_EARLY = -1  # the first block of time: it trains, and nothing can predict it
 HOLDOUT = -2
@@ -62,7 +62,7 @@ def _deal(strata: tuple[np.ndarray, ...], count: int, rng: np.random.Generator) 
     return piles
 
 
-def split_rows(target: Target, count: int, seed: int) -> Folds:
+def split_rows(target: Labels, count: int, seed: int) -> Folds:
     """Folds that respect time or groups, and balance the labels. Every inner split comes from here."""
     if target.time is not None:
         return Folds((time_blocks(target.time, count + 1) - 1).astype(np.int16), by_time=True)
@@ -73,7 +73,7 @@ def split_rows(target: Target, count: int, seed: int) -> Folds:
     return Folds(_deal((sizes, np.bincount(group, target.y) / sizes), count, rng)[group])
 
 
-def outer_folds(target: Target, count: int, seed: int) -> Folds:
+def outer_folds(target: Labels, count: int, seed: int) -> Folds:
     """Plain rows get scikit-learn's folds, so that outside code can make the same ones."""
     if target.time is not None or target.group is not None:
         return split_rows(target, count, seed)
@@ -88,7 +88,7 @@ def outer_folds(target: Target, count: int, seed: int) -> Folds:
     return Folds(of_row)
 
 
-def holdout_rows(target: Target, fraction: float, seed: int) -> np.ndarray:
+def holdout_rows(target: Labels, fraction: float, seed: int) -> np.ndarray:
     """A mask of the sealed rows: the latest ones, or a stratified sample of rows or whole groups."""
     if target.time is not None:
         return target.time >= np.sort(target.time)[min(round(len(target) * (1 - fraction)), len(target) - 1)]

@@ -9,7 +9,7 @@ import numpy as np
 from harness.core.errors import UserError, unknown
 from harness.core.modules import described
 from harness.core.ordering import Ordering
-from harness.core.target import KINDS, Target, per_exposure
+from harness.core.target import KINDS, Labels, per_exposure
 
 Measured = tuple[float, np.ndarray | None]
 _TINY = 1e-15
@@ -32,7 +32,7 @@ class Metric:
         if self.labels not in (None, "own", "numbers"):
             raise UserError(f'A metric\'s labels are "own" or "numbers", not {self.labels!r}.')
 
-    def measure(self, target: Target, predicted: np.ndarray) -> Measured:
+    def measure(self, target: Labels, predicted: np.ndarray) -> Measured:
         """The score of rows × outputs, and values that add up to its sampling error where they are known."""
         # It gets copies, since it may change them.
         weights = {} if target.weight is None else {"sample_weight": target.weight.copy()}
@@ -65,7 +65,7 @@ class BuiltIn(Metric):
     tasks: tuple[str, ...] = KINDS
     loss: str | None = None  # what regression models minimize for it
 
-    def measure(self, target: Target, predicted: np.ndarray) -> Measured:
+    def measure(self, target: Labels, predicted: np.ndarray) -> Measured:
         return self.function(target, predicted)
 
 
@@ -80,7 +80,7 @@ def _concordance(y: np.ndarray, weight: np.ndarray | None, values: np.ndarray) -
     return ordering.unsort(agreement)
 
 
-def gini(target: Target, predicted: np.ndarray) -> tuple[float, np.ndarray]:
+def gini(target: Labels, predicted: np.ndarray) -> tuple[float, np.ndarray]:
     """Normalized gini. On 0/1 labels it is 2·AUC − 1, and its influence values are DeLong's."""
     rates = target.as_rates()
     y, weight = rates.y, rates.weight
@@ -104,7 +104,7 @@ def gini(target: Target, predicted: np.ndarray) -> tuple[float, np.ndarray]:
     return float(score), found
 
 
-def gini_error(target: Target) -> float:
+def gini_error(target: Labels) -> float:
     """The standard error of a gini near zero, which bounds that of a higher one. Heavy weights raise it."""
     rates = target.as_rates()
     weight = np.ones(len(rates)) if rates.weight is None else rates.weight
@@ -119,12 +119,12 @@ def gini_error(target: Target) -> float:
     return float(np.average(errors, weights=shares))
 
 
-def auc(target: Target, predicted: np.ndarray) -> Measured:
+def auc(target: Labels, predicted: np.ndarray) -> Measured:
     score, influence = gini(target, predicted)
     return (score + 1) / 2, influence / 2
 
 
-def average_precision(target: Target, predicted: np.ndarray) -> Measured:
+def average_precision(target: Labels, predicted: np.ndarray) -> Measured:
     ordering = Ordering(-predicted[:, 0])
     y = target.y[ordering.order]
     weight = np.ones(len(y)) if target.weight is None else target.weight[ordering.order]
@@ -142,18 +142,18 @@ def average_precision(target: Target, predicted: np.ndarray) -> Measured:
     return score, ordering.unsort(share * (precision - score) + weight * on_others)
 
 
-def _mean(losses: np.ndarray, target: Target) -> tuple[float, np.ndarray]:
+def _mean(losses: np.ndarray, target: Labels) -> tuple[float, np.ndarray]:
     share = 1 / len(losses) if target.weight is None else target.weight / target.weight.sum()
     score = float((losses * share).sum(dtype=np.float64))
     return score, (losses - score) * share
 
 
-def _root_mean(squares: np.ndarray, target: Target) -> Measured:
+def _root_mean(squares: np.ndarray, target: Labels) -> Measured:
     mean, influence = _mean(squares, target)
     return mean**0.5, influence / (2 * mean**0.5 or 1.0)
 
 
-def log_loss(target: Target, predicted: np.ndarray) -> tuple[float, np.ndarray]:
+def log_loss(target: Labels, predicted: np.ndarray) -> tuple[float, np.ndarray]:
     if predicted.shape[1] == 1:
         right = np.abs(predicted[:, 0].astype(np.float64) - (1 - target.y))
     else:
@@ -161,7 +161,7 @@ def log_loss(target: Target, predicted: np.ndarray) -> tuple[float, np.ndarray]:
     return _mean(-np.log(np.maximum(right, _TINY)), target)
 
 
-def nce(target: Target, predicted: np.ndarray) -> Measured:
+def nce(target: Labels, predicted: np.ndarray) -> Measured:
     """1 − log loss ÷ the entropy of the scored rows' base rate."""
     base_rate = np.average(target.indicators(), axis=1, weights=target.weight)
     loss, of_loss = log_loss(target, predicted)
@@ -170,29 +170,29 @@ def nce(target: Target, predicted: np.ndarray) -> Measured:
     return 1 - loss / entropy, (loss / entropy * of_entropy - of_loss) / entropy
 
 
-def accuracy(target: Target, predicted: np.ndarray) -> Measured:
+def accuracy(target: Labels, predicted: np.ndarray) -> Measured:
     chosen = predicted[:, 0] > 0.5 if predicted.shape[1] == 1 else predicted.argmax(axis=1)
     return _mean((chosen == target.y).astype(np.float64), target)
 
 
-def rmse(target: Target, predicted: np.ndarray) -> Measured:
+def rmse(target: Labels, predicted: np.ndarray) -> Measured:
     return _root_mean((predicted[:, 0] - target.y) ** 2, target)
 
 
-def rmsle(target: Target, predicted: np.ndarray) -> Measured:
+def rmsle(target: Labels, predicted: np.ndarray) -> Measured:
     return _root_mean((np.log1p(np.maximum(predicted[:, 0], 0)) - np.log1p(target.y)) ** 2, target)
 
 
-def mae(target: Target, predicted: np.ndarray) -> Measured:
+def mae(target: Labels, predicted: np.ndarray) -> Measured:
     return _mean(np.abs(predicted[:, 0] - target.y), target)
 
 
-def poisson(target: Target, predicted: np.ndarray) -> Measured:
+def poisson(target: Labels, predicted: np.ndarray) -> Measured:
     y, mean = target.y, np.maximum(predicted[:, 0], _TINY)
     return _mean(2 * (y * np.log(np.maximum(y, _TINY) / mean) - y + mean), target)
 
 
-def tweedie(target: Target, predicted: np.ndarray) -> Measured:
+def tweedie(target: Labels, predicted: np.ndarray) -> Measured:
     y, mean, power = target.y, np.maximum(predicted[:, 0], _TINY), target.task.power
     saturated = y ** (2 - power) / ((1 - power) * (2 - power))
     return _mean(2 * (saturated + mean ** (1 - power) * (mean / (2 - power) - y / (1 - power))), target)

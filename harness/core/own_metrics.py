@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.core.errors import UserError
 from harness.core.metrics import BuiltIn, Metric
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 
 ROWS_PER_CLASS = 20
 
@@ -31,7 +31,7 @@ def _merit(metric: Metric, task: Task, weighted: bool) -> float | None:
     """The score of right predictions, higher being better; None if it fails, or wrong ones score as well."""
     count = len(task.classes)
     y = np.tile(np.arange(count), ROWS_PER_CLASS).astype(np.int8)
-    target = Target(task, y, np.ones(len(y)) if weighted else None)
+    target = Labels(task, y, np.ones(len(y)) if weighted else None)
 
     def score(predicted_classes: np.ndarray) -> float:
         shares = np.where(predicted_classes[:, None] == np.arange(count), 1 - 1e-3, 1e-3 / (count - 1))

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from harness.core.families import FAMILIES, Family
+from harness.core.losses import LOSSES, Loss
 
 KINDS = ("binary", "multiclass", "regression")
 
 
 @dataclass(frozen=True)
 class Task:
-    loss: str  # a key of FAMILIES
+    loss: str  # a key of LOSSES
     classes: tuple[str, ...] = ()  # for a binary task: negative, positive
     power: float = 1.5  # of the Tweedie loss
     floor: float = 0.0  # the least prediction, where the link is a logarithm
@@ -36,8 +36,8 @@ class Task:
         return np.array(self.classes, object)
 
     @property
-    def family(self) -> Family:
-        return FAMILIES[self.loss](self.floor, self.power)
+    def loss_function(self) -> Loss:
+        return LOSSES[self.loss](self.floor, self.power)
 
     @property
     def dtype(self) -> type[np.floating[Any]]:
@@ -45,7 +45,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Target:
+class Labels:
     task: Task
     y: np.ndarray  # class numbers, or amounts
     weight: np.ndarray | None = None
@@ -53,17 +53,18 @@ class Target:
     group: np.ndarray | None = None  # whole numbers from 0
     time: np.ndarray | None = None  # whole numbers that keep the order, and the ties
     environment: np.ndarray | None = None  # whole numbers from 0
+    start: np.ndarray | None = None  # rows × outputs on the link scale, for a model that `starts_from_scores`
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, rows: np.ndarray | slice) -> "Target":
+    def take(self, rows: np.ndarray | slice) -> "Labels":
         taken: dict[str, Any] = {
             name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         return replace(self, **taken)
 
-    def as_rates(self) -> "Target":
+    def as_rates(self) -> "Labels":
         """Amounts per unit of exposure, weighted by it, with weights that average 1.
 
         Under Poisson loss this equals a log offset, and any model that takes weights can fit it.
@@ -80,9 +81,9 @@ class Target:
         return self.y == np.arange(self.task.outputs)[:, None]
 
     def response(self) -> tuple[np.ndarray, float, float]:
-        """The labels as the loss family fits them; see `Family.response`."""
+        """The labels as the loss fits them; see `Loss.response`."""
         labels = self.y if self.task.outputs == 1 else self.indicators()
-        response, shift, scale = self.task.family.response(labels, self.weight)
+        response, shift, scale = self.task.loss_function.response(labels, self.weight)
         return response.astype(np.float32), shift, scale
 
 

@@ -8,22 +8,22 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from harness.config import FORMAT, Config
 from harness.core.errors import UserError, unknown
 from harness.core.files import hash_of
 from harness.core.folds import Folds
 from harness.core.metrics import Metric
-from harness.core.target import Target
+from harness.core.target import Labels
 from harness.dataset import copies, labels, targets
+from harness.dataset.familiarity import profile_of, zone_of
 from harness.dataset.rows import NEW_STACK, Rows, fixed_settings
 from harness.dataset.splits import make_folds
-from harness.storage.config import FORMAT, Config
+from harness.dataset.training_data import TrainingData
 from harness.tables.cells import CATEGORY, DATE
 from harness.tables.ids import id_text, require_unique
 from harness.tables.reading import UNNAMED, Table, column_of, find_column
 from harness.tables.schema import Column, kind_of
 from harness.tables.values import Reader
-from harness.training.data import TrainingData
-from harness.training.familiarity import profile_of, zone_of
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Labelled:
     table: Table
     features: pd.DataFrame
     schema: dict[str, Column]
-    target: Target
+    target: Labels
     environments: list[str]
     roles: dict[str, Column]  # how the columns with a job are read
     prints: dict[str, str]  # hashes of all that can't change within a stack
@@ -110,7 +110,7 @@ def _learnt(reader: Reader, column: Column, values: pd.Series) -> Column:
 
 
 def _prints(
-    frame: pd.DataFrame, roles: dict[str, Column], target: Target, config: Config, is_new: bool
+    frame: pd.DataFrame, roles: dict[str, Column], target: Labels, config: Config, is_new: bool
 ) -> dict[str, str]:
     id_hashes: np.ndarray | bool = False
     if config.id:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from harness.core.target import Target
+from harness.core.target import Labels
 
 MOST_SHARE = 0.05  # of the rows, beyond chance
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -17,7 +17,7 @@ class Copies:
     groups: np.ndarray  # rows with the same features share a number, and so do the user's groups that they join
 
 
-def find_copies(features: pd.DataFrame, target: Target) -> Copies | None:
+def find_copies(features: pd.DataFrame, target: Labels) -> Copies | None:
     """None unless copies are more than `MOST_SHARE` of the rows beyond what chance gives a table this narrow."""
     rows = len(target)
     columns = [_bits(cells) for _, cells in features.items() if not _names_each_row(cells)]

@@ -6,12 +6,12 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
+from harness.config import Config
 from harness.core.errors import examples
-from harness.core.target import Target
+from harness.core.target import Labels
+from harness.dataset.familiarity import CODES, as_floats
 from harness.encoders.target import between_levels
-from harness.storage.config import Config
 from harness.tables.cells import without_point_zero
-from harness.training.familiarity import CODES, as_floats
 
 SAMPLE = 50_000
 _ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|key|index|row_?n\w*))$|(?i:^id[_ ])|[a-z]I[dD]$|^ID")
@@ -23,7 +23,7 @@ _TIME_NAME = re.compile(
 )
 
 
-def find_leaks(frame: pd.DataFrame, target: Target, time: str | None) -> dict[str, str]:
+def find_leaks(frame: pd.DataFrame, target: Labels, time: str | None) -> dict[str, str]:
     """The columns that must not be features, each with the reason."""
     leaks = {}
     top, top_labels = frame[:2000], target.take(slice(2000))
@@ -35,11 +35,11 @@ def find_leaks(frame: pd.DataFrame, target: Target, time: str | None) -> dict[st
     return leaks
 
 
-def _may_copy(column: pd.Series, target: Target) -> bool:
+def _may_copy(column: pd.Series, target: Labels) -> bool:
     return np.ptp(target.y) == 0 or _copies(column, target)
 
 
-def _copies(column: pd.Series, target: Target) -> bool:
+def _copies(column: pd.Series, target: Labels) -> bool:
     if target.task.kind == "regression":
         varies = column.dtype.kind == "f" and column.notna().all() and column.min() < column.max()
         return varies and abs(np.corrcoef(column, target.y)[0, 1]) > 1 - 1e-9
@@ -57,7 +57,7 @@ def _is_row_id(column: pd.Series) -> bool:
     return has_id_name or consecutive or column.is_monotonic_increasing
 
 
-def notes_on(frame: pd.DataFrame, target: Target, test: pd.DataFrame, config: Config) -> list[str]:
+def notes_on(frame: pd.DataFrame, target: Labels, test: pd.DataFrame, config: Config) -> list[str]:
     """`test` holds the first rows of the test table, typed; it has no columns where there is none."""
     notes, coded = [], defaultdict(list)
     rows = np.sort(np.random.default_rng(0).permutation(len(frame))[:SAMPLE])
@@ -107,7 +107,7 @@ def _bins(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return np.append(bin_of_value, 0)[places], values
 
 
-def _explained(bins: np.ndarray, target: Target) -> float:
+def _explained(bins: np.ndarray, target: Labels) -> float:
     """The share of the labels' variance that lies between bins, beyond chance. Where most amounts are zero, it may
     be that of having any."""
     mass = np.bincount(bins)

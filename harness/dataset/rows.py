@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from harness.config import FILE, Config
 from harness.core.errors import UserError, examples
 from harness.core.files import whole_file
 from harness.core.folds import HOLDOUT, Folds
 from harness.core.metrics import Metric
 from harness.core.target import Task
-from harness.storage.config import FILE, Config
 
 FIXED_SETTINGS = (
     "target",

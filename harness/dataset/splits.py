@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from harness.config import Config
 from harness.core import limits
 from harness.core.errors import UserError
 from harness.core.folds import HOLDOUT, Folds, holdout_rows, outer_folds
-from harness.core.target import Target
-from harness.storage.config import Config
+from harness.core.target import Labels
 
 
-def make_folds(target: Target, config: Config, given: np.ndarray | None) -> Folds:
+def make_folds(target: Labels, config: Config, given: np.ndarray | None) -> Folds:
     """`given` holds the fold column's numbers, if there is one."""
     fixed = "fold_column" if config.fold_column else "leave_environment_out" if config.leave_environment_out else None
     if config.time and (config.group or fixed):
@@ -34,7 +34,7 @@ def make_folds(target: Target, config: Config, given: np.ndarray | None) -> Fold
     return folds
 
 
-def _require_enough(target: Target, config: Config) -> None:
+def _require_enough(target: Labels, config: Config) -> None:
     if target.task.kind == "binary":
         counts = {
             f"rows of class {name!r}": int((target.y == label).sum()) for label, name in enumerate(target.task.classes)
@@ -53,7 +53,7 @@ def _require_enough(target: Target, config: Config) -> None:
             )
 
 
-def _check_folds(folds: Folds, target: Target, config: Config) -> None:
+def _check_folds(folds: Folds, target: Labels, config: Config) -> None:
     if len(folds) < 2:
         raise UserError(
             f"The folds need at least {3 if config.time else 2} distinct values in their column, outside the holdout."

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from harness import usercode
+from harness.config import Config
 from harness.core.errors import UserError, examples, unknown
 from harness.core.files import existing
 from harness.core.metrics import Metric, built_in
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.dataset import labels
 from harness.dataset.years import last_year_of
-from harness.parts import usercode
-from harness.storage.config import Config
 from harness.tables.cells import CATEGORY, DATE, NUMBER, as_text, distinct, without_point_zero
 from harness.tables.reading import Reading, Table, column_of
 from harness.tables.schema import Column, kind_of
@@ -110,7 +110,7 @@ def task_of(reader: Reader, target: Column, config: Config, metric: Metric) -> T
     return Task(loss, power=config.tweedie_power)
 
 
-def read_target(reader: Reader, frame: pd.DataFrame, roles: dict[str, Column], task: Task) -> tuple[Target, list[str]]:
+def read_target(reader: Reader, frame: pd.DataFrame, roles: dict[str, Column], task: Task) -> tuple[Labels, list[str]]:
     """The labels with their weights, exposure, groups, times and environments; and the environments' names."""
     target = roles["target"]
     found: dict[str, Any] = {}
@@ -133,7 +133,7 @@ def read_target(reader: Reader, frame: pd.DataFrame, roles: dict[str, Column], t
             found[role] = pd.factorize(_levels(frame, replace(column, merges=True), role).codes)[0]
         elif role == "environment":
             found[role], environments = numbered(frame, column, role)
-    return Target(task, **found), environments
+    return Labels(task, **found), environments
 
 
 def numbered(frame: pd.DataFrame, column: Column, role: str) -> tuple[np.ndarray, list[str]]:

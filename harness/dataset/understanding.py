@@ -5,11 +5,11 @@ from html import escape
 
 import numpy as np
 
+from harness.config import Config
 from harness.core.metrics import Metric
 from harness.dataset.rows import Rows
-from harness.storage.config import Config
+from harness.dataset.training_data import TrainingData
 from harness.tables.cells import CATEGORY, DATE, KINDS, NUMBER
-from harness.training.data import TrainingData
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import UserError, unknown
-from harness.core.target import Target
+from harness.core.target import Labels
 from harness.parts.matrix import Feature, Matrix, as_float32
 from harness.parts.part import Context, Part, State
 from harness.tables.cells import CATEGORY, NUMBER, typed_kinds
@@ -56,7 +56,7 @@ class Encoder(Part):
         names = frame.columns if self.columns is None else matching(frame.columns, self.columns)
         return [name for name in names if kind in ("all", kinds[name])]
 
-    def fit(self, frame: pd.DataFrame, target: Target, context: Context) -> tuple[State, Matrix]:
+    def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:
         """The fitted state, and the training rows encoded without their own labels.
 
         Say what each column is with `Matrix.named`. Otherwise each counts as made from all of the frame's columns.
@@ -84,7 +84,7 @@ class ColumnEncoder(Encoder):
         """What the `width` encoded columns of one column are."""
         return Feature(f"{self.label.lower()}({name})", (name,), self.keeps_order).numbered(width)
 
-    def fit(self, frame: pd.DataFrame, target: Target, context: Context) -> tuple[State, Matrix]:
+    def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:
         state = {name: self.fit_column(frame[name]) for name in frame}
         pieces = {name: self.encode_column(state[name], frame[name]) for name in frame}
         named = [piece.named(partial(self.features, state[name], name, piece.width)) for name, piece in pieces.items()]

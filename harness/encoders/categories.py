@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.core.target import Target
+from harness.core.target import Labels
 from harness.encoders.base import ColumnEncoder, Encoder, is_number
 from harness.encoders.levels import distinct, fit_levels, level_codes, level_names
 from harness.parts.matrix import Feature, Matrix, as_float32, one_hot
@@ -97,7 +97,7 @@ class Hashing(Encoder):
         counts.sum_duplicates()
         return counts
 
-    def fit(self, frame: pd.DataFrame, target: Target, context: Context) -> tuple[State, Matrix]:
+    def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:
         from sklearn.preprocessing import MaxAbsScaler
 
         counts = self._counts(frame)

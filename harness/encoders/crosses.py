@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core import limits
-from harness.core import target as labels
+from harness.core.target import Labels
 from harness.encoders.base import Encoder, is_number, number_values
 from harness.encoders.levels import fit_levels, level_codes
 from harness.encoders.target import Target, between_levels
@@ -42,7 +42,7 @@ class Crosses(Encoder):
             return binned(number_values(column, self), fitted), len(fitted) + 2
         return level_codes(fitted, column), len(fitted["counts"]) + 1
 
-    def _strength(self, fitted: Any, column: pd.Series, target: labels.Target) -> float:
+    def _strength(self, fitted: Any, column: pd.Series, target: Labels) -> float:
         codes = self._codes(fitted, column)[0]
         mass, strength = np.bincount(codes, target.weight), 0.0
         for y in target.indicators().astype(np.float64):
@@ -62,7 +62,7 @@ class Crosses(Encoder):
                 crossed[repr(names)] = np.ravel_multi_index(codes, sizes)
         return pd.DataFrame(crossed, index=frame.index, copy=False)
 
-    def fit(self, frame: pd.DataFrame, target: labels.Target, context: Context) -> tuple[State, Matrix]:
+    def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:
         fitted = {
             name: quantile_edges(number_values(column, self), self.bins) if is_number(column) else fit_levels(column)
             for name, column in frame.items()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core.folds import split_rows
-from harness.core.target import Target
+from harness.core.target import Labels
 from harness.encoders.base import Encoder, is_number
 from harness.encoders.categories import Native
 from harness.encoders.numbers import RankGauss
@@ -29,7 +29,7 @@ class Embeddings(Embedding, Encoder):
 
     folds: int = 3
 
-    def fit(self, frame: pd.DataFrame, target: Target, context: Context) -> tuple[State, Matrix]:
+    def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:
         native, matrix = _NATIVE.fit(frame, target, context)
         if not matrix.codes:
             return {"native": native, "tables": []}, matrix
@@ -66,7 +66,7 @@ class Autoencoder(Denoising, Encoder):
         pieces = [_preparer(column).encode_column(state["columns"][name], column) for name, column in frame.items()]
         return Matrix.join(len(frame), pieces)
 
-    def fit(self, frame: pd.DataFrame, target: Target, context: Context) -> tuple[State, Matrix]:
+    def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:
         state: State = {"columns": {name: _preparer(column).fit_column(column) for name, column in frame.items()}}
         inputs = self._inputs(state, frame)
         state["denoiser"] = self.fit_denoiser(inputs, context)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import UserError
-from harness.core.target import Target
+from harness.core.target import Labels
 from harness.encoders.base import Encoder
 from harness.encoders.categories import Native
 from harness.parts.matrix import Feature, Matrix, origin_of
@@ -31,7 +31,7 @@ def with_dates_as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def fit_encoders(
-    encoders: Sequence[Encoder], frame: pd.DataFrame, target: Target, context: Context, min_count: int
+    encoders: Sequence[Encoder], frame: pd.DataFrame, target: Labels, context: Context, min_count: int
 ) -> tuple[list[State], Matrix]:
     """Each encoder's state, with last that of the columns that none replaces; and the rows, with named features."""
     numeric = with_dates_as_numbers(frame)

@@ -8,7 +8,7 @@ import pandas as pd
 from harness.core.errors import UserError
 from harness.core.folds import split_rows
 from harness.core.modules import is_users
-from harness.core.target import Target
+from harness.core.target import Labels
 from harness.encoders.base import Encoder
 from harness.parts import estimators
 from harness.parts.matrix import Feature, Matrix, origin_of
@@ -48,14 +48,14 @@ class Transformer(Encoder):
         own = {name: settings.pop(name) for name in ("columns", "kind") if name in settings}
         return Transformer(**self.given | own | {"transformer": estimators.with_settings(self.transformer, settings)})
 
-    def fit(self, frame: pd.DataFrame, target: Target, context: Context) -> tuple[State, Matrix]:
+    def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:
         if not estimators.takes_one_column(self.transformer):
             return self._fit(plain(frame), list(frame), target, context)
         fitted = {name: self._fit(_one_column(frame, name), [name], target, context) for name in frame}
         states = {name: state for name, (state, _) in fitted.items()}
         return {"each": states}, Matrix.join(len(frame), [matrix for _, matrix in fitted.values()])
 
-    def _fit(self, rows: Any, columns: list[str], target: Target, context: Context) -> tuple[State, Matrix]:
+    def _fit(self, rows: Any, columns: list[str], target: Labels, context: Context) -> tuple[State, Matrix]:
         from sklearn.preprocessing import TargetEncoder
 
         transformer = estimators.seeded(self.transformer, context)

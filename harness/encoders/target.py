@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from harness.core import limits
-from harness.core import target as labels
 from harness.core.folds import split_rows
+from harness.core.target import Labels, Task
 from harness.encoders.base import Encoder
 from harness.encoders.levels import fit_levels, level_codes
 from harness.parts.matrix import Feature, Matrix
@@ -23,7 +23,7 @@ class Target(Encoder):
     folds: int = 5
     min_levels: int = 0  # a column with fewer becomes plain codes, in which trees find no cross-fitting noise
 
-    def fit(self, frame: pd.DataFrame, target: labels.Target, context: Context) -> tuple[State, Matrix]:
+    def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:
         limits.check_memory("Target encoding", len(frame), frame.shape[1] * target.task.outputs)
         inner = split_rows(target, self.folds, context.seed)
         part = inner.of_row.astype(np.int64) - inner.of_row.min()
@@ -54,13 +54,13 @@ class Target(Encoder):
             features += [Feature(f"target({name}{output})", (name,)) for output in outputs]
         return state, Matrix(len(frame), columns).named(features)
 
-    def _effects(self, mass: np.ndarray, total: np.ndarray, y: np.ndarray, task: labels.Task) -> np.ndarray:
+    def _effects(self, mass: np.ndarray, total: np.ndarray, y: np.ndarray, task: Task) -> np.ndarray:
         """One row of effects per source, from each level's weight and weighted sum of labels in it."""
         overall = np.maximum(mass.sum(axis=1, keepdims=True), 1e-12)
         prior = total.sum(axis=1, keepdims=True) / overall
         excess = total - prior * mass
         smoothing = self.smoothing or _smoothing(mass[-1], excess[-1], y)
-        link = (task if task.kind == "regression" else labels.Task("binary")).family.link
+        link = (task if task.kind == "regression" else Task("binary")).loss_function.link
         return (link(prior + excess / (mass + smoothing)) - link(prior)).astype(np.float32)
 
     def transform(self, state: State, frame: pd.DataFrame) -> Matrix:

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.parts.matrix import Matrix, origin_of
 from harness.parts.part import Context, Part, State
 
 Predict = Callable[[Any], np.ndarray]  # features → rows × outputs, as probabilities or amounts
-Rows = tuple[Matrix, Target]
+Examples = tuple[Matrix, Labels]
 
 
 class Model(Part):
@@ -22,7 +22,7 @@ class Model(Part):
     takes_weights: ClassVar[bool] = True
     min_count: ClassVar[int] = 2  # rarer levels of a category share the code of unseen ones
 
-    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+    def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         """Fits on one fold's training rows, and returns all that `load` needs as a dictionary that can be pickled."""
         raise NotImplementedError
 
@@ -30,7 +30,7 @@ class Model(Part):
         """A function from a `Matrix` to rows × `task.outputs`: amounts, the positive class's probability, or each's."""
         raise NotImplementedError
 
-    def label_scale(self, target: Target) -> tuple[float, float]:
+    def label_scale(self, target: Labels) -> tuple[float, float]:
         """The origin and unit to measure amounts in before a fit: 0 and 1, unless they are too extreme for float32."""
         if target.task.loss not in ("squared", "absolute"):
             return 0.0, 1.0
@@ -43,8 +43,12 @@ class Model(Part):
         """Whether a setting is left to be chosen, once for all folds, on an inner split."""
         return False
 
-    def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
+    def pilot(self, training: Examples, validation: Examples, context: Context) -> dict[str, float]:
         raise NotImplementedError
+
+    def starts_from_scores(self, task: Task) -> bool:
+        """Whether `fit` learns on top of `target.start`, for classes. What it loads then predicts without those."""
+        return False
 
     def can_weigh(self) -> bool:
         return self.takes_weights

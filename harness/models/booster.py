@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from harness.core.errors import UserError, unknown
-from harness.core.target import Target, Task
-from harness.models.base import Model, Rows
+from harness.core.target import Labels, Task
+from harness.models.base import Examples, Model
 from harness.models.objectives import Objective, objective_named
 from harness.parts.matrix import Matrix
 from harness.parts.part import Context
@@ -61,11 +61,11 @@ class Booster(Model):
         """The user's objective, which may be a function, or else the task's."""
         raise NotImplementedError
 
-    def parameters(self, features: Matrix, target: Target, context: Context) -> dict[str, Any]:
+    def parameters(self, features: Matrix, target: Labels, context: Context) -> dict[str, Any]:
         """In the library's own terms."""
         raise NotImplementedError
 
-    def best_round(self, training: Rows, validation: Rows, context: Context, wait: int) -> int:
+    def best_round(self, training: Examples, validation: Examples, context: Context, wait: int) -> int:
         raise NotImplementedError
 
     def users_parameters(self) -> dict[str, Any]:
@@ -81,7 +81,13 @@ class Booster(Model):
         name = self.objective_name(task)
         return objective_named(name, self.OBJECTIVES, task, self.label)
 
-    def label_scale(self, target: Target) -> tuple[float, float]:
+    def starts_from_scores(self, task: Task) -> bool:
+        """Only under the usual objective are the library's raw scores on the task's link scale."""
+        usual = type(self)().objective_name(task)
+        is_usual = self.objective_name(task) == usual and "sigmoid" not in self.extra
+        return task.kind != "regression" and is_usual
+
+    def label_scale(self, target: Labels) -> tuple[float, float]:
         """Labels are moved only where neither the objective nor a parameter of the user's would notice."""
         objective, given = self.objective(target.task), self.users_parameters().keys()
         origin, unit = super().label_scale(target)
@@ -90,7 +96,7 @@ class Booster(Model):
         follows_unit = objective.follows_unit and not given & {*self.IN_LABELS_UNIT}
         return origin if objective.follows_origin else 0.0, unit if follows_unit else 1.0
 
-    def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
+    def pilot(self, training: Examples, validation: Examples, context: Context) -> dict[str, float]:
         """The rate goes with the count: left to itself, CatBoost would derive another from the rounds."""
         rate = self.parameters(*training, context).get("learning_rate", self.LIBRARY_RATE)
         most = self.max_rounds or MOST_ROUNDS

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import UserError
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.models import objectives
-from harness.models.base import Predict, Rows, as_outputs
+from harness.models.base import Examples, Predict, as_outputs
 from harness.models.booster import STOPS_EARLY, Booster, default_rate, one_name_each, threads_for
 from harness.models.places import Places
 from harness.parts.labels import class_weights
@@ -91,7 +91,7 @@ class CatBoost(Booster):
         loss = self._loss(task)
         return loss.partition(":")[0] if isinstance(loss, str) else loss
 
-    def parameters(self, features: Matrix, target: Target, context: Context) -> dict[str, Any]:
+    def parameters(self, features: Matrix, target: Labels, context: Context) -> dict[str, Any]:
         import catboost
 
         given, task = self.users_parameters(), target.task
@@ -118,7 +118,9 @@ class CatBoost(Booster):
         threads = threads_for(given.get("thread_count"), context)
         return chosen | given | _by_place(given, features) | {"thread_count": threads}
 
-    def _train(self, training: Rows, validation: Rows | None, context: Context, wait: int = 0) -> tuple[Any, State]:
+    def _train(
+        self, training: Examples, validation: Examples | None, context: Context, wait: int = 0
+    ) -> tuple[Any, State]:
         """The model, and what `load` needs to know besides."""
         import catboost
 
@@ -131,20 +133,22 @@ class CatBoost(Booster):
             link = objectives.link_of(_gradient(parameters["loss_function"], target), target)
             parameters.setdefault("eval_metric", _WATCHED[link])
 
-        def pool(features: Matrix, target: Target) -> Any:
+        def pool(features: Matrix, target: Labels) -> Any:
             labels = target.y / np.exp(shift) if shift else target.y
-            return _pool(features, categories, context.threads, label=labels, weight=target.weight)
+            return _pool(
+                features, categories, context.threads, label=labels, weight=target.weight, baseline=target.start
+            )
 
         with self.refusals(catboost.CatBoostError):
             watch = {"eval_set": pool(*validation), "early_stopping_rounds": wait} if validation else {}
             model = catboost.CatBoost(parameters).fit(pool(*training), **watch)
         return model, {"link": link, "shift": shift, "categories": categories}
 
-    def best_round(self, training: Rows, validation: Rows, context: Context, wait: int) -> int:
+    def best_round(self, training: Examples, validation: Examples, context: Context, wait: int) -> int:
         model = self._train(training, validation, context, wait)[0]
         return int(model.get_best_iteration() + 1)
 
-    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+    def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         model, state = self._train((features, target), None, context)
         with tempfile.TemporaryDirectory() as folder:
             model.save_model(f"{folder}/model.cbm")
@@ -165,7 +169,7 @@ class CatBoost(Booster):
         return predict
 
 
-def _gradient(objective: Any, target: Target) -> objectives.Gradient:
+def _gradient(objective: Any, target: Labels) -> objectives.Gradient:
     if not hasattr(objective, "calc_ders_multi" if target.task.kind == "multiclass" else "calc_ders_range"):
         raise UserError("CatBoost's own objectives are objects with calc_ders_range, or calc_ders_multi for classes.")
     y = target.y.astype(np.float64)

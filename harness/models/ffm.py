@@ -11,7 +11,7 @@ import numpy as np
 
 from harness.core import limits
 from harness.core.errors import NotApplicable
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.models.base import Model, Predict
 from harness.models.programs import as_text, by_row, glued, run_program, write_lines
 from harness.parts.matrix import Matrix, binned, quantile_edges, without_codes
@@ -59,7 +59,7 @@ class FFM(Model):
                 'checkout, run: CMAKE_POLICY_VERSION_MINIMUM=3.5 pip install ".[ffm]"'
             )
 
-    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+    def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         edges = [quantile_edges(column, self.few_values) for column in features.numbers]
         edges = [
             quantile_edges(column, self.bins) if len(np.unique(column[:5000])) > self.few_values else own
@@ -83,7 +83,7 @@ class FFM(Model):
                 raw = np.fromstring(_run({}, folder, "out"), sep=" ")
             if len(raw) != features.rows or not np.isfinite(raw).all():
                 raise RuntimeError("xLearn's predictions are incomplete or not finite. Try a lower learning_rate.")
-            return task.family.inverse(raw[:, None])
+            return task.loss_function.inverse(raw[:, None])
 
         return predict
 

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.models.base import Model, Predict, as_outputs
 from harness.models.places import Places
 from harness.parts.estimators import with_settings
@@ -22,7 +22,7 @@ class _Forest(Model):
     passes_on = True
     PREFIX: ClassVar[str]
 
-    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+    def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         from sklearn import ensemble
 
         classes = target.task.kind != "regression"
@@ -58,7 +58,7 @@ class _Forest(Model):
             given["monotonic_cst"] = np.insert(directions, flags, 0)
         return given
 
-    def label_scale(self, target: Target) -> tuple[float, float]:
+    def label_scale(self, target: Labels) -> tuple[float, float]:
         has_unit = (
             self.extra.keys() & {"min_impurity_decrease", "ccp_alpha"} or self.extra.get("criterion") == "poisson"
         )

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from harness.core.errors import UserError
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.models import objectives
-from harness.models.base import Predict, Rows, as_outputs
+from harness.models.base import Examples, Predict, as_outputs
 from harness.models.bitmask import BitmaskForest
 from harness.models.booster import STOPS_EARLY, Booster, default_rate, one_name_each, threads_for
 from harness.models.places import Places
@@ -83,7 +83,7 @@ class LightGBM(Booster):
     def objective_name(self, task: Task) -> Any:
         return self.users_parameters().get("objective", _OF_TASK.get(task.loss, task.loss))
 
-    def parameters(self, features: Matrix, target: Target, context: Context) -> dict[str, Any]:
+    def parameters(self, features: Matrix, target: Labels, context: Context) -> dict[str, Any]:
         given, task = self.users_parameters(), target.task
         self.require_known(given, [*_main_names(), "class_weight"])
         per_class = self.objective(task) in (objectives.SOFTMAX, objectives.ONE_VS_ALL)
@@ -121,7 +121,7 @@ class LightGBM(Booster):
             defaults |= {"bagging_fraction": 0.8, "bagging_freq": 1}
         return defaults
 
-    def _unit(self, parameters: dict[str, Any], target: Target) -> float:
+    def _unit(self, parameters: dict[str, Any], target: Labels) -> float:
         """Under our defaults, the unit to fit counts in. The user's penalties in `parameters` are restated in it."""
         if self.library_defaults or not self.scales_penalties or parameters["objective"] not in ("poisson", "tweedie"):
             return 1.0
@@ -131,7 +131,9 @@ class LightGBM(Booster):
             parameters[name] /= unit ** (2 - power)
         return unit
 
-    def _train(self, training: Rows, validation: Rows | None, context: Context, wait: int = 0) -> tuple[Any, State]:
+    def _train(
+        self, training: Examples, validation: Examples | None, context: Context, wait: int = 0
+    ) -> tuple[Any, State]:
         """The booster, and what `load` needs to know besides."""
         import lightgbm
 
@@ -145,10 +147,11 @@ class LightGBM(Booster):
         function = parameters["objective"] if callable(parameters["objective"]) else None
         parameters |= {"objective": "custom"} if function else {}
 
-        def dataset(features: Matrix, target: Target, reference: Any = None) -> tuple[Any, Target]:
+        def dataset(features: Matrix, target: Labels, reference: Any = None) -> tuple[Any, Labels]:
             if by_class is not None:
                 target = replace(target, weight=by_class[target.y] * (1 if target.weight is None else target.weight))
             options = {"weight": target.weight, "categorical_feature": categories, "reference": reference}
+            options["init_score"] = target.start
             return lightgbm.Dataset(features.table(), target.y / state["unit"], params=parameters, **options), target
 
         with self.refusals(lightgbm.basic.LightGBMError):
@@ -177,11 +180,11 @@ class LightGBM(Booster):
                 parameters = parameters | {"objective": lambda raw, data: own(raw, data)}
             return lightgbm.train(parameters, data, self.n_estimators, keep_training_booster=True, **watch), state
 
-    def best_round(self, training: Rows, validation: Rows, context: Context, wait: int) -> int:
+    def best_round(self, training: Examples, validation: Examples, context: Context, wait: int) -> int:
         booster = self._train(training, validation, context, wait)[0]
         return int(booster.best_iteration or booster.current_iteration())
 
-    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+    def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         booster, state = self._train((features, target), None, context)
         return state | {"text": booster.model_to_string()}
 
@@ -233,7 +236,7 @@ def _listed(value: Any) -> Any:
         return [value]
 
 
-def _class_weights(given: Any, target: Target) -> np.ndarray | None:
+def _class_weights(given: Any, target: Labels) -> np.ndarray | None:
     if given is None:
         return None
     if given == "balanced" and target.task.classes:

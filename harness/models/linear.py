@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from harness.core.target import Target, Task
-from harness.models.base import Model, Predict, Rows
+from harness.core.target import Labels, Task
+from harness.models.base import Examples, Model, Predict
 from harness.parts.matrix import Matrix, fit_scaling, scaled, without_codes
 from harness.parts.part import Context, State
 
@@ -40,7 +40,7 @@ class _Penalized(Model):
             alpha=1 / (strength * rows)
         )
 
-    def _fit(self, estimator: Any, table: Any, target: Target, scaling: State) -> State:
+    def _fit(self, estimator: Any, table: Any, target: Labels, scaling: State) -> State:
         from sklearn.exceptions import ConvergenceWarning
 
         response, shift, scale = target.response()
@@ -50,7 +50,7 @@ class _Penalized(Model):
         weights = scale * np.atleast_2d(estimator.coef_).T.astype(np.float64)
         return {"scaling": scaling, "weights": weights, "intercept": shift + scale * np.ravel(estimator.intercept_)}
 
-    def pilot(self, training: Rows, validation: Rows, context: Context) -> dict[str, float]:
+    def pilot(self, training: Examples, validation: Examples, context: Context) -> dict[str, float]:
         (features, target), (held, labels) = training, validation
         scaling = fit_scaling(features, self.standardize)
         table, held_table = _table(features, scaling), _table(held, scaling)
@@ -59,12 +59,12 @@ class _Penalized(Model):
         for strength in _PATH:
             estimator = self._estimator(target.task, strength, features.rows, estimator)
             eta = (_eta(self._fit(estimator, table, target, scaling), held_table) - shift) / scale
-            losses.append(np.average(target.task.family.loss(eta, response).sum(axis=0), weights=labels.weight))
+            losses.append(np.average(target.task.loss_function.value(eta, response).sum(axis=0), weights=labels.weight))
             if len(losses) > 1 and losses[-1] > losses[-2] * (1 - 1e-5):
                 break
         return {"C": _PATH[int(np.argmin(losses))]}
 
-    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+    def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         scaling = fit_scaling(features, self.standardize)
         table, strength = _table(features, scaling), self.C
         if strength == "norm":
@@ -84,7 +84,7 @@ class _Penalized(Model):
                 eta += weights[place : (place := place + levels)].take(codes, axis=0)
             for block in ready.sparse:
                 eta += block @ weights[place : (place := place + block.shape[1])]
-            return task.family.inverse(eta.T).T
+            return task.loss_function.inverse(eta.T).T
 
         return predict
 

@@ -1,6 +1,6 @@
 """Neural networks, trained by Keras. Batches follow the table's size."""
 
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.models.base import Model, Predict
 from harness.parts import networks
 from harness.parts.autoencoding import Denoising, activations
@@ -13,7 +13,7 @@ class EmbeddingNetwork(networks.Embedding, Model):
 
     min_count = 3
 
-    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+    def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         return self.network.fit(features, target, context)
 
     def load(self, state: State, task: Task, threads: int) -> Predict:
@@ -28,7 +28,7 @@ class AutoencoderNetwork(Denoising, Model):
     learning_rate: float = 1e-3
     epochs: int = 10
 
-    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+    def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         denoiser = self.fit_denoiser(features, context)
         head = networks.Supervised(self.hidden, self.dropout, self.learning_rate, self.epochs, gpu=self.gpu)
         # Activations are left as they are: standardizing would blow up the units that rarely fire.

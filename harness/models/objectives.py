@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from harness.core.errors import UserError, examples, unknown
-from harness.core.families import CLIP, Binomial, Multinomial, Poisson
-from harness.core.target import Target, Task
+from harness.core.losses import CLIP, Binomial, Multinomial, Poisson
+from harness.core.target import Labels, Task
 
 Gradient = Callable[[np.ndarray], np.ndarray]  # raw scores → the loss's slope, for each training row
 
@@ -77,7 +77,7 @@ def to_task(values: np.ndarray, task: Task) -> np.ndarray:
     return np.where((values < 0) | (values > 1), np.clip(values, CLIP, 1 - CLIP), values)
 
 
-def link_of(gradient: Gradient, target: Target) -> str:
+def link_of(gradient: Gradient, target: Labels) -> str:
     """The scale of a user's objective: the one on which each row's loss is least at its own label."""
     if target.task.kind == "multiclass":
         return "softmax"
@@ -106,7 +106,7 @@ def _turns_at(gradient: Gradient, best: np.ndarray, usable: np.ndarray) -> bool:
     return bool(np.mean((just_below <= 0) & (just_above >= 0)) > 0.9 and np.mean((below < 0) | (above > 0)) > 0.9)
 
 
-def starting_score(link: str, target: Target) -> np.ndarray:
+def starting_score(link: str, target: Labels) -> np.ndarray:
     """The raw score, one for each output, that predicts the mean label."""
     mean = np.average(target.indicators(), axis=1, weights=target.weight)
     if link == "identity":
@@ -117,7 +117,7 @@ def starting_score(link: str, target: Target) -> np.ndarray:
     return np.log1p(mean) if link == "log1p" else np.log(mean)
 
 
-def native_form(function: Callable[..., Any], target: Target) -> Callable[[np.ndarray, Any], Any]:
+def native_form(function: Callable[..., Any], target: Labels) -> Callable[[np.ndarray, Any], Any]:
     """An objective as `function(raw, data)`. One that has this form already is returned as it is.
 
     The other form is that of the libraries' scikit-learn estimators, `function(y_true, raw)`, to which weights are
@@ -145,21 +145,19 @@ def native_form(function: Callable[..., Any], target: Target) -> Callable[[np.nd
     return objective
 
 
-def task_loss(raw: np.ndarray, link: str, target: Target) -> float:
+def task_loss(raw: np.ndarray, link: str, target: Labels) -> float:
     """What a pilot watches under a user's objective, which brings no measure of its own."""
-    family = target.task.family
+    loss = target.task.loss_function
     predicted = from_raw(np.asarray(raw, np.float64).reshape(len(target), -1), link, target.task)
     linked = (
-        np.log(np.maximum(predicted.T, 1e-12))
-        if target.task.loss in ("poisson", "tweedie")
-        else family.link(predicted.T)
+        np.log(np.maximum(predicted.T, 1e-12)) if target.task.loss in ("poisson", "tweedie") else loss.link(predicted.T)
     )
     return float(
-        np.average(family.loss(linked, target.indicators().astype(np.float64)).sum(axis=0), weights=target.weight)
+        np.average(loss.value(linked, target.indicators().astype(np.float64)).sum(axis=0), weights=target.weight)
     )
 
 
-def count_unit(target: Target, power: float) -> float:
+def count_unit(target: Labels, power: float) -> float:
     """The unit in which a Poisson or Tweedie loss weighs rows as our default penalties expect.
 
     For Poisson it is the variance over the mean, which is about 1 for plain counts. A row's curvature grows with

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.core.errors import NotApplicable
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.models.base import Model, Predict
 from harness.models.programs import as_text, by_row, glued, run_program, write_lines
 from harness.parts.matrix import Matrix, fit_scaling, scaled
@@ -42,7 +42,7 @@ class RGF(Model):
     def check(self, task: Task) -> None:
         program()
 
-    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+    def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         classes = target.task.kind != "regression"
         counts = target.task.loss in ("poisson", "tweedie")  # noisy, and fitted by squared error for want of better
         l2 = self.l2 or (0.3 if counts else 0.01)
@@ -66,7 +66,7 @@ class RGF(Model):
         response, shift, scale = (
             (2.0 * target.indicators() - 1, 0, 1)
             if classes
-            else Task("squared").family.response(target.y, target.weight)
+            else Task("squared").loss_function.response(target.y, target.weight)
         )
         forests = []
         with tempfile.TemporaryDirectory() as folder:
@@ -94,7 +94,7 @@ class RGF(Model):
             if task.kind == "regression":
                 amounts = state["shift"] + state["scale"] * raw
                 return amounts if task.loss not in ("poisson", "tweedie") else np.maximum(amounts, state["shift"] / 10)
-            shares = Task("binary").family.inverse(raw)
+            shares = Task("binary").loss_function.inverse(raw)
             return shares / shares.sum(axis=1, keepdims=True) if task.outputs > 1 else shares
 
         return predict

@@ -8,15 +8,15 @@ import pandas as pd
 
 from harness.core import limits
 from harness.core.errors import NotApplicable, UserError, examples, unknown
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.models import routing
 from harness.models.base import Model, Predict, as_outputs
 from harness.parts import estimators
-from harness.parts.contents import Contents
 from harness.parts.estimators import Input
 from harness.parts.matrix import Matrix, fit_scaling, scaled, without_codes
 from harness.parts.part import Context, State
 from harness.tables.cells import as_text, plain
+from harness.usercode.contents import Contents
 
 MOST_LEVELS = 50  # one-hot columns per category; rarer levels share one
 _ABOUT_LABELS = (
@@ -74,10 +74,10 @@ class Sklearn(Model):
     def takes_raw_columns(self) -> bool:
         return self.raw if self.raw is not None else estimators.input_of(self.estimator) is Input.TABLE
 
-    def label_scale(self, target: Target) -> tuple[float, float]:
+    def label_scale(self, target: Labels) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def fit(self, features: Any, target: Target, context: Context) -> State:
+    def fit(self, features: Any, target: Labels, context: Context) -> State:
         """Classes are given as the table's own labels or as 0, 1, …, whichever the estimator was written for."""
         state = self._input_form(features)
         errors = []
@@ -205,7 +205,7 @@ class Sklearn(Model):
         if hasattr(estimator, "predict_proba"):
             values = as_outputs(estimator.predict_proba(inputs))
         elif hasattr(estimator, "decision_function"):
-            values = task.family.inverse(as_outputs(estimator.decision_function(inputs)).T.astype(float)).T
+            values = task.loss_function.inverse(as_outputs(estimator.decision_function(inputs)).T.astype(float)).T
         else:
             raise NotApplicable(
                 f"{self.label} has no predict_proba or decision_function. Wrap it in one that has, or use soft voting."

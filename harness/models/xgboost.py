@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from harness.core.errors import UserError
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.models import objectives
-from harness.models.base import Predict, Rows, as_outputs
+from harness.models.base import Examples, Predict, as_outputs
 from harness.models.booster import STOPS_EARLY, Booster, default_rate, one_name_each, threads_for
 from harness.models.places import Places
 from harness.parts.matrix import LARGEST, Matrix, without_codes
@@ -75,7 +75,7 @@ class XGBoost(Booster):
     def objective_name(self, task: Task) -> Any:
         return self.users_parameters().get("objective", _OF_TASK[task.loss])
 
-    def parameters(self, features: Matrix, target: Target, context: Context) -> dict[str, Any]:
+    def parameters(self, features: Matrix, target: Labels, context: Context) -> dict[str, Any]:
         given, task = self.users_parameters(), target.task
         name, objective = self.objective_name(task), self.objective(task)
         chosen: dict[str, Any] = {"seed": context.seed, "device": "cuda" if self.gpu else "cpu"}
@@ -96,7 +96,7 @@ class XGBoost(Booster):
             }
         )
 
-    def _our_defaults(self, rows: int, target: Target, given: dict[str, Any]) -> dict[str, Any]:
+    def _our_defaults(self, rows: int, target: Labels, given: dict[str, Any]) -> dict[str, Any]:
         unit = 1.0
         if given["objective"] in ("count:poisson", "reg:tweedie") and self.scales_penalties:
             power = given.get("tweedie_variance_power", 1)
@@ -113,7 +113,7 @@ class XGBoost(Booster):
         return defaults if given.get("max_leaves") else defaults | {"max_depth": 4}
 
     def _train(
-        self, training: Rows, validation: Rows | None, context: Context, wait: int | None = None
+        self, training: Examples, validation: Examples | None, context: Context, wait: int | None = None
     ) -> tuple[Any, State]:
         """The booster, and what `load` needs to know besides."""
         import xgboost
@@ -122,10 +122,13 @@ class XGBoost(Booster):
         form = _input_form(parameters, training[0])
         features = _in_form(training[0], form)
         by_column = _take_per_column(parameters, features)
+        if target.start is not None:
+            parameters["base_score"] = 0.5  # it takes the scores' place when predicting, and must add nothing
 
-        def data(features: Matrix, target: Target, reference: Any = None) -> Any:
+        def data(features: Matrix, target: Labels, reference: Any = None) -> Any:
             options = {
                 "weight": target.weight,
+                "base_margin": target.start,
                 "enable_categorical": True,
                 "nthread": parameters["nthread"],
             } | by_column
@@ -179,10 +182,10 @@ class XGBoost(Booster):
             self.require_known([name], [*xgboost.XGBClassifier().get_params(), *_NATIVE_ONLY])
             raise UserError(f"XGBoost makes no use of {name} with this objective and booster. Leave it out.")
 
-    def best_round(self, training: Rows, validation: Rows, context: Context, wait: int) -> int:
+    def best_round(self, training: Examples, validation: Examples, context: Context, wait: int) -> int:
         return int(self._train(training, validation, context, wait)[0].best_iteration + 1)
 
-    def fit(self, features: Matrix, target: Target, context: Context) -> State:
+    def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         booster, form = self._train((features, target), None, context)
         return {"ubj": bytes(booster.save_raw("ubj"))} | form
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from harness.core.errors import NotApplicable, UserError
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.parts.matrix import Matrix, fit_scaling, scaled
 from harness.parts.part import Context, Part, State
 
@@ -185,7 +185,7 @@ class Supervised:
     gpu: bool = False
 
     def fit(
-        self, matrix: Matrix, target: Target, context: Context, head: State | None = None, standardize: bool = True
+        self, matrix: Matrix, target: Labels, context: Context, head: State | None = None, standardize: bool = True
     ) -> State:
         """With `head`, only the embeddings are learnt, under that network's layers."""
         scaling = head["scaling"] if head else fit_scaling(matrix, standardize)
@@ -201,7 +201,7 @@ class Supervised:
             start = [np.zeros_like(table) for table in start[: len(tables)]] + head["weights"][len(tables) :]
         elif task.kind != "regression":
             base_rate = np.average(response, axis=1, weights=target.weight)
-            start[-1] = task.family.link(base_rate[:, None])[:, 0].astype(np.float32)
+            start[-1] = task.loss_function.link(base_rate[:, None])[:, 0].astype(np.float32)
         inputs = [numbers, np.column_stack(matrix.codes)] if tables else [numbers]
         labels = [np.ascontiguousarray(response.T)]
         labels += [] if target.weight is None else [target.weight.astype(np.float32)]
@@ -229,4 +229,4 @@ class Embedding(Network):
 
 def predict(state: State, matrix: Matrix, task: Task) -> np.ndarray:
     eta = forward(state["weights"], dense_numbers(matrix, state["scaling"]), matrix.codes)[-1]
-    return task.family.inverse(state["shift"] + state["scale"] * eta.T.astype(np.float64)).T
+    return task.loss_function.inverse(state["shift"] + state["scale"] * eta.T.astype(np.float64)).T

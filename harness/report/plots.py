@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
-from harness.core.records import Attempt
+from harness.core.results import Attempt
 from harness.report.review import SOURCES, Review
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#8a8f98"

@@ -7,10 +7,10 @@ import numpy as np
 
 from harness.core.errors import UserError
 from harness.core.ordering import Ordering
-from harness.core.records import Attempt, Stack, Status
-from harness.core.target import Target, per_exposure
+from harness.core.results import Attempt, StackVersion, Status
+from harness.core.target import Labels, per_exposure
+from harness.session import Session
 from harness.workflows.curate import assessed
-from harness.workflows.session import Session
 
 MOST_IN_HEAT_MAP = 40
 MOST_CLASS_CURVES = 6
@@ -35,7 +35,7 @@ class Review:
     binary: bool
     sign: int  # 1 where a higher score is better
     status: Status
-    versions: list[Stack]
+    versions: list[StackVersion]
     judged: list[Attempt]
     with_stack: dict[str, float]  # each candidate's Spearman correlation with today's stack
     correlated: list[str]  # the heat map's candidates
@@ -88,7 +88,7 @@ def review(session: Session) -> Review:
     )
 
 
-def _curves(target: Target, predicted: np.ndarray) -> list[Curves]:
+def _curves(target: Labels, predicted: np.ndarray) -> list[Curves]:
     rates, predicted = target.as_rates(), per_exposure(predicted, target.exposure)
     weight = np.ones(len(target)) if rates.weight is None else rates.weight
     labels = rates.indicators().astype(np.float64)

@@ -5,36 +5,40 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from harness.core.limits import MOST
-from harness.core.records import Assessment
-from harness.selection.ensemble import Ensemble, project, regularized
+from harness.core.results import Assessment
 from harness.selection.judge import familiarity, has_signal, shortfall
 from harness.selection.newton import Design
-from harness.selection.problem import Column, Problem
+from harness.selection.problem import OofColumn, Problem
 from harness.selection.scoring import Score
+from harness.selection.stack import Stack, project, regularized
 
 NEGLIGIBLE = 0.5  # a change in the fit of this chi-square is well within its own noise
 CLEAR = 4.0  # and one of this is beyond it
 
 
 def curate(
-    problem: Problem, pool: Sequence[Column], max_members: int | None = None, non_negative: bool = False, tries: int = 1
-) -> Ensemble:
+    problem: Problem,
+    pool: Sequence[OofColumn],
+    max_members: int | None = None,
+    non_negative: bool = False,
+    tries: int = 1,
+) -> Stack:
     """Fits the whole pool, then drops members one by one while the rest reproduce that fit.
 
     The result is empty unless some candidate beats a constant by more than the luck of `tries` would.
     """
     columns = sorted((column for column in pool if column.spread > 0), key=lambda column: column.name)
     if not any(has_signal(problem, column, max(tries, len(columns))) for column in columns):
-        return Ensemble(problem, non_negative=non_negative)
+        return Stack(problem, non_negative=non_negative)
     most = min(max_members or len(columns), MOST["members"])
-    whole = Ensemble(problem, columns, non_negative=non_negative)
+    whole = Stack(problem, columns, non_negative=non_negative)
     if non_negative:
         return _drop_smallest(whole, most)
     members = [columns[place] for place in _reproducing(whole, most)]
     return whole.rearranged(members, [column for column in columns if column not in members], whole.penalty)
 
 
-def _reproducing(whole: Ensemble, most: int) -> list[int]:
+def _reproducing(whole: Stack, most: int) -> list[int]:
     """The places of the members that are left, largest weight first."""
     first, fit = whole.design.intercepts, whole.fitted.point
     gram = whole.fitted.hessian[whole.problem.folds].sum(axis=0)
@@ -55,18 +59,18 @@ def _reproducing(whole: Ensemble, most: int) -> list[int]:
     return (kept[first:][np.argsort(-project(fit, gram, kept)[first:], kind="stable")] - first).tolist()
 
 
-def _dispersion(ensemble: Ensemble) -> float:
+def _dispersion(ensemble: Stack) -> float:
     """What turns a change in loss into a chi-square: 1 for classes, the error variance for amounts."""
     problem = ensemble.problem
     if problem.task.kind != "regression":
         return 1.0
     eta = ensemble.design.predict([ensemble.fitted.point] * len(problem.folds))
-    slope = problem.family.slope(eta, problem.response)[0] * (1 if problem.weight is None else problem.weight)
+    slope = problem.loss.slope(eta, problem.response)[0] * (1 if problem.weight is None else problem.weight)
     squares = sum(float(np.square(slope[problem.spans[fold]]).sum()) for fold in problem.folds)
     return max(squares / ensemble.fitted.hessian[problem.folds, 0, 0].sum(), 1e-12)
 
 
-def _drop_smallest(ensemble: Ensemble, most: int) -> Ensemble:
+def _drop_smallest(ensemble: Stack, most: int) -> Stack:
     """Projection can't promise signs, so non-negative stacks are refitted after each drop."""
     while True:
         weights = ensemble.coefficients[ensemble.design.intercepts :]
@@ -77,7 +81,7 @@ def _drop_smallest(ensemble: Ensemble, most: int) -> Ensemble:
         ensemble = ensemble.rearranged([ensemble.members[place] for place in kept], (), ensemble.penalty)
 
 
-def vet_in_turn(stack: Ensemble, arrivals: Sequence[tuple[Column, int]], margin: float) -> Ensemble:
+def vet_in_turn(stack: Stack, arrivals: Sequence[tuple[OofColumn, int]], margin: float) -> Stack:
     """The stack that `judge` would build from (candidate, tries) in this order, without its figures."""
     for column, tries in arrivals:
         if column.spread == 0 or column in stack.members:
@@ -89,12 +93,12 @@ def vet_in_turn(stack: Ensemble, arrivals: Sequence[tuple[Column, int]], margin:
     return stack
 
 
-def without(stack: Ensemble, member: Column, penalty: float | None) -> Ensemble:
+def without(stack: Stack, member: OofColumn, penalty: float | None) -> Stack:
     others = [other for other in stack.members if other is not member]
     return stack.rearranged(others, stack.advisers if others else (), penalty)
 
 
-def assess(stack: Ensemble, select: Callable[[Problem], Ensemble]) -> Assessment:
+def assess(stack: Stack, select: Callable[[Problem], Stack]) -> Assessment:
     """Each member's contribution, and the score of repeating `select` without each fold in turn."""
     problem = stack.problem
     contributions = {

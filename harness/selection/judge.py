@@ -6,10 +6,10 @@ import numpy as np
 
 from harness.core.formatting import figure
 from harness.core.ordering import inner
-from harness.core.records import Verdict, spread
-from harness.selection.ensemble import Ensemble, regularized
-from harness.selection.problem import Column, Problem
+from harness.core.results import Verdict, spread
+from harness.selection.problem import OofColumn, Problem
 from harness.selection.scoring import combined_error
+from harness.selection.stack import Stack, regularized
 
 SIGNAL = 3.0  # standard errors by which the own score must beat a constant's, or the gain beat zero
 NOVELTY = 2.25  # the score test's bar; at 2, a member plus noise gets in about 2% of the time
@@ -23,7 +23,7 @@ def raised(bar: float, tries: int) -> float:
     return bar if tries <= 1 or bar > 6 else normal.inv_cdf(normal.cdf(bar) ** (1 / tries))
 
 
-def own_folds(column: Column) -> tuple[np.ndarray, np.ndarray]:
+def own_folds(column: OofColumn) -> tuple[np.ndarray, np.ndarray]:
     """The candidate's own score on every fold, and the variance of its lead over a constant."""
     if column.own is None:
         problem = column.problem
@@ -31,23 +31,23 @@ def own_folds(column: Column) -> tuple[np.ndarray, np.ndarray]:
         if column.calibrated or problem.metric.ranks_only:
             score = problem.score_rates(column.rates, folds)
         else:  # ranks and hard labels have no log loss of their own
-            score = problem.score_link(Ensemble(problem, [column], penalty=1.0).eta, folds)
+            score = problem.score_link(Stack(problem, [column], penalty=1.0).eta, folds)
         column.own = score.folds, score.variances_against(problem.constant)
     return column.own
 
 
-def lead_over_constant(problem: Problem, column: Column) -> tuple[float, float]:
+def lead_over_constant(problem: Problem, column: OofColumn) -> tuple[float, float]:
     scores, variances = own_folds(column)
     lead = problem.metric.sign * (scores - problem.constant.folds)[problem.scored].mean()
     return float(lead), combined_error(variances[problem.scored])
 
 
-def has_signal(problem: Problem, column: Column, tries: int = 1) -> bool:
+def has_signal(problem: Problem, column: OofColumn, tries: int = 1) -> bool:
     lead, error = lead_over_constant(problem, column)
     return column.spread > 0 and lead > raised(SIGNAL, tries) * error
 
 
-def novelty(before: Ensemble, after: Ensemble) -> float:
+def novelty(before: Stack, after: Stack) -> float:
     """The unpenalized score test of `after`'s last member: what it explains that the others can't.
 
     Its variance is the sandwich kind, so weights, groups and time are allowed for.
@@ -60,7 +60,7 @@ def novelty(before: Ensemble, after: Ensemble) -> float:
 
     def of_fold(fold: int) -> tuple[float, float]:
         span = problem.spans[fold]
-        pull = (problem.family.slope(eta[:, span], problem.response[:, span]) * residual[:, span]).sum(axis=0)
+        pull = (problem.loss.slope(eta[:, span], problem.response[:, span]) * residual[:, span]).sum(axis=0)
         if problem.weight is not None:
             pull *= problem.weight[span]
         return -float(pull.sum()), float(np.square(problem.scorers[fold].by_cluster(pull)).sum())
@@ -69,7 +69,7 @@ def novelty(before: Ensemble, after: Ensemble) -> float:
     return float(total / np.sqrt(variance)) if variance > 0 else 0.0
 
 
-def shortfall(before: Ensemble, after: Ensemble, margin: float, tries: int) -> str | None:
+def shortfall(before: Stack, after: Stack, margin: float, tries: int) -> str | None:
     """Why the score or the gain of `after`'s last member isn't enough, if it isn't."""
     problem, column = before.problem, after.members[-1]
     gain, error = after.score.gain_over(before.score, problem.metric)
@@ -90,7 +90,7 @@ def shortfall(before: Ensemble, after: Ensemble, margin: float, tries: int) -> s
     return None
 
 
-def familiarity(before: Ensemble, after: Ensemble, margin: float, tries: int) -> str | None:
+def familiarity(before: Stack, after: Stack, margin: float, tries: int) -> str | None:
     """Why `after`'s last member brings nothing new, if it doesn't."""
     if before.members and margin > 0 and abs(found := novelty(before, after)) <= raised(NOVELTY, tries):
         return (
@@ -109,7 +109,7 @@ def _few_rows(problem: Problem) -> bool:
     return (len(y) if problem.task.kind == "regression" else len(y) - np.bincount(y).max()) < FEW_ROWS
 
 
-def judge(stack: Ensemble, column: Column, margin: float = 1.0, tries: int = 1) -> tuple[Verdict, Ensemble]:
+def judge(stack: Stack, column: OofColumn, margin: float = 1.0, tries: int = 1) -> tuple[Verdict, Stack]:
     """The verdict, and the stack with the candidate in it. Both sides are fitted at the stack's penalty."""
     problem, metric = stack.problem, stack.problem.metric
     ranked = problem.meanwhile(lambda: column.ranks)
@@ -153,12 +153,12 @@ def _correlation(left: np.ndarray, right: np.ndarray) -> float:
     return max(-1.0, min(1.0, inner(left, right)))
 
 
-def _error_correlation(stack: Ensemble, column: Column) -> float | None:
+def _error_correlation(stack: Stack, column: OofColumn) -> float | None:
     """Good regressors all rank rows alike, so their errors say more about how they differ."""
     problem = stack.problem
     if problem.task.kind != "regression" or not stack.members:
         return None
     own = (column.feature * column.spread + (column.centre - problem.shift).astype(np.float32)) / problem.scale
-    first, second = (problem.family.slope(eta, problem.response)[0] for eta in (own, stack.eta))
+    first, second = (problem.loss.slope(eta, problem.response)[0] for eta in (own, stack.eta))
     first, second = first - first.mean(), second - second.mean()
     return inner(first, second) / ((inner(first, first) * inner(second, second)) ** 0.5 or 1.0)

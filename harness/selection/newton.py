@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.selection.problem import Column, Problem
+from harness.selection.problem import OofColumn, Problem
 
 CHUNK_CELLS = 200_000  # a chunk of the design stays in the processor's cache
 LARGE_STEP = 0.3  # on the link scale; beyond it the quadratic model can't be trusted
@@ -23,7 +23,7 @@ class Expansion:
 class Design:
     """Intercepts, then one feature per column. It is never held whole: columns are shared between stacks."""
 
-    def __init__(self, problem: Problem, columns: Sequence[Column], non_negative: bool = False) -> None:
+    def __init__(self, problem: Problem, columns: Sequence[OofColumn], non_negative: bool = False) -> None:
         self.problem, self.columns, self.non_negative = problem, columns, non_negative
         self.outputs = problem.task.outputs
         self.intercepts = max(self.outputs - 1, 1)  # the last class is the reference
@@ -56,11 +56,11 @@ class Design:
 
     def _curvature(self, eta: np.ndarray, rows: slice, block: np.ndarray, first: int = 0) -> np.ndarray:
         """The Hessian's rows from `first` on."""
-        curvature = self._weighted(self.problem.family.curvature, eta, rows)
+        curvature = self._weighted(self.problem.loss.curvature, eta, rows)
         hessian = (block[first:] * curvature) @ block.T
         if self.outputs > 1:
             by_class = block.reshape(self.width, self.outputs, -1)
-            mean = np.einsum("pkn,kn->pn", by_class, self.problem.family.inverse(eta))
+            mean = np.einsum("pkn,kn->pn", by_class, self.problem.loss.inverse(eta))
             weighted = mean[first:] if self.problem.weight is None else mean[first:] * self.problem.weight[rows]
             hessian -= weighted @ mean.T
         return hessian
@@ -74,7 +74,7 @@ class Design:
         def add(fold: int) -> None:
             for rows, block in self._chunks(fold):
                 eta = self._eta(single, block)
-                gradient[fold, first:] += block[first:] @ self._weighted(self.problem.family.slope, eta, rows)
+                gradient[fold, first:] += block[first:] @ self._weighted(self.problem.loss.slope, eta, rows)
                 hessian[fold, first:] += self._curvature(eta, rows, block, first)
 
         self.problem.map(add, self.problem.folds)
@@ -98,10 +98,10 @@ class Design:
         return np.sum(self.problem.map(of_fold, np.flatnonzero(uses.any(axis=0)).tolist()), axis=0)
 
     def _losses(self, eta: np.ndarray, rows: slice, block: np.ndarray) -> np.ndarray:
-        return self._weighted(self.problem.family.loss, eta, rows).sum(axis=-1, dtype=np.float64)
+        return self._weighted(self.problem.loss.value, eta, rows).sum(axis=-1, dtype=np.float64)
 
     def _gradients(self, eta: np.ndarray, rows: slice, block: np.ndarray) -> np.ndarray:
-        return self._weighted(self.problem.family.slope, eta, rows) @ block.T
+        return self._weighted(self.problem.loss.slope, eta, rows) @ block.T
 
     def _hessians(self, eta: np.ndarray, rows: slice, block: np.ndarray) -> np.ndarray:
         return np.array([self._curvature(one, rows, block) for one in eta])

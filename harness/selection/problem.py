@@ -12,7 +12,7 @@ from harness.core.folds import Folds
 from harness.core.metrics import Metric
 from harness.core.ordering import unit_ranks
 from harness.core.predictions import Predictions
-from harness.core.target import Target, per_exposure, times_exposure
+from harness.core.target import Labels, per_exposure, times_exposure
 from harness.selection.scoring import Score, Scorer
 
 Item = TypeVar("Item")
@@ -22,8 +22,8 @@ Result = TypeVar("Result")
 class Problem:
     """The rows that have OOF predictions, sorted by fold, and the meta-learner's splits of them."""
 
-    def __init__(self, target: Target, folds: Folds, metric: Metric) -> None:
-        self.metric, self.task, self.family = metric, target.task, target.task.family
+    def __init__(self, target: Labels, folds: Folds, metric: Metric) -> None:
+        self.metric, self.task, self.loss = metric, target.task, target.task.loss_function
         self.all_rows, self.by_time = len(target), folds.by_time
         self.rows = self.scored_rows(folds)
         self.target = target.take(self.rows)
@@ -57,12 +57,12 @@ class Problem:
         inner._use(folds)
         return inner
 
-    def _score_constant(self, rates: Target) -> Score:
+    def _score_constant(self, rates: Labels) -> Score:
         """The best single value, on every fold."""
         if self.task.loss == "absolute":
             level = np.array([np.quantile(rates.y, 0.5, weights=rates.weight, method="inverted_cdf")])
         elif self.task.loss == "squared_log":
-            level = self.family.inverse(np.array([self.shift]))
+            level = self.loss.inverse(np.array([self.shift]))
         else:
             level = np.average(rates.indicators(), axis=1, weights=rates.weight)
         constant = np.broadcast_to(level.astype(self.task.dtype)[:, None], (len(level), len(rates)))
@@ -94,7 +94,7 @@ class Problem:
     def rates(self, eta: np.ndarray) -> np.ndarray:
         if self.task.kind == "regression":
             eta = self.shift + self.scale * eta.astype(np.float64)
-        return self.family.inverse(eta)
+        return self.loss.inverse(eta)
 
     def in_row_order(self, eta: np.ndarray) -> np.ndarray:
         """Predictions as rows × outputs in the table's order, with NaN where no fold is scored."""
@@ -112,14 +112,14 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(cpu_count(), 8), "selector")
 
 
-class Column:
+class OofColumn:
     """One candidate as the selector sees it: standardized on the link scale, and ranked."""
 
     def __init__(self, problem: Problem, name: str, predictions: Predictions) -> None:
         self.problem, self.name, self.calibrated = problem, name, predictions.calibrated
         values = np.take(predictions.oof.astype(problem.task.dtype, copy=False), problem.rows, axis=0)
         self.rates = np.ascontiguousarray(per_exposure(values, problem.target.exposure).T)
-        linked = problem.family.link(self.rates)
+        linked = problem.loss.link(self.rates)
         self.centre = linked.mean(axis=1, keepdims=True, dtype=np.float64).astype(linked.dtype)
         centred = linked - self.centre
         # Dividing by exposure leaves rounding noise on a constant, which must not be blown up into a signal.

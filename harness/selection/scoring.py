@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.core.folds import time_blocks
 from harness.core.metrics import Metric
-from harness.core.target import Target
+from harness.core.target import Labels
 
 BLOCKS_PER_FOLD = 10
 RESAMPLES = 100
@@ -16,7 +16,7 @@ RESAMPLES = 100
 class Scorer:
     """Scores predictions of one set of rows."""
 
-    def __init__(self, target: Target, metric: Metric) -> None:
+    def __init__(self, target: Labels, metric: Metric) -> None:
         self.target, self.metric = target, metric
         self.clusters: np.ndarray | None = None
         if target.time is not None:

@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from harness.core.formatting import figure, plus_minus
-from harness.core.records import Attempt, Stack
+from harness.core.results import Attempt, StackVersion
 
 NOTE = "mlflow.note.content"
 VIEW = "verdicts"  # a saved view of the table of runs: the UI shows no metric or tag until it is told to
@@ -87,7 +87,7 @@ def attempt_metrics(attempt: Attempt) -> dict[str, Any]:
     )
 
 
-def stack_fields(stack: Stack) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
+def stack_fields(stack: StackVersion) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
     """Parameters, metrics and tags."""
     members = ", ".join(f"{member.name} ({member.weight:+.3f})" for member in stack.members)
     metrics: dict[str, Any] = {"score": stack.score, "score_sd": stack.score_sd, "members": len(stack.members)}

@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from harness.config import Config
 from harness.core.errors import HarnessError
-from harness.storage.config import Config
 from harness.storage.ledger import Ledger
 
 SPELLING = "format_1_spelling.json"

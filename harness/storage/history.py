@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from harness.config import require_known_format
 from harness.core.errors import HarnessError, UserError, unknown
-from harness.core.records import Attempt, Attempts, Stack, Status
-from harness.storage.config import require_known_format
+from harness.core.results import Attempt, Attempts, StackVersion, Status
 from harness.storage.stores import Entry
 
 TAG_LENGTH = 4000  # MLflow cuts a tag at 8,000 characters, so a record takes as many as it needs
@@ -31,14 +31,14 @@ def _attempt(text: str) -> Attempt:
 
 
 @lru_cache(maxsize=2_000)
-def _stack(text: str) -> Stack:
-    return Stack.from_dict(json.loads(text))
+def _stack(text: str) -> StackVersion:
+    return StackVersion.from_dict(json.loads(text))
 
 
 @dataclass(frozen=True)
 class History:
     identity: dict[str, Any] | None  # what the workspace run says of rows, task and folds
-    stacks: list[Stack]  # by version, from the empty one
+    stacks: list[StackVersion]  # by version, from the empty one
     attempts: dict[str, Attempt]  # by run id, oldest first
     entries: dict[str, Entry]
 
@@ -47,10 +47,10 @@ class History:
         entries = {entry.run_id: entry for entry in sorted(found, key=lambda entry: (entry.started, entry.run_id))}
         roots = [entry for entry in entries.values() if entry.tags.get("kind") == "workspace" and "ready" in entry.tags]
         if not roots:
-            return cls(None, [Stack()], {}, entries)
+            return cls(None, [StackVersion()], {}, entries)
         identity = json.loads(_record(roots[0]))
         require_known_format(identity["format"])
-        stacks = [Stack(run_id=roots[0].run_id, change="empty")]
+        stacks = [StackVersion(run_id=roots[0].run_id, change="empty")]
         while link := entries[stacks[-1].run_id].next_stack:
             stacks.append(_stack(_record(entries[link])) if link in entries else _after_gap(link, entries))
         joined = {stack.joined.run_id: stack.joined for stack in stacks if stack.joined}
@@ -62,10 +62,10 @@ class History:
         return cls(identity, stacks, joined | attempts if joined.keys() - attempts.keys() else attempts, entries)
 
     @property
-    def stack(self) -> Stack:
+    def stack(self) -> StackVersion:
         return self.stacks[-1]
 
-    def version(self, number: int) -> Stack:
+    def version(self, number: int) -> StackVersion:
         for stack in self.stacks:
             if stack.version == number:
                 return stack
@@ -118,7 +118,7 @@ class History:
         )
 
 
-def _after_gap(lost: str, entries: dict[str, Entry]) -> Stack:
+def _after_gap(lost: str, entries: dict[str, Entry]) -> StackVersion:
     """The version after one that `mlflow gc` has erased."""
     for entry in entries.values():
         committed = entry.tags.get("kind") == "stack" and entry.status == "FINISHED"

@@ -9,11 +9,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from harness.config import FORMAT, Config
 from harness.core.errors import HarnessError, UserError
-from harness.core.records import Attempt, Stack
+from harness.core.results import Attempt, StackVersion
 from harness.storage import display
 from harness.storage.cache import Cache
-from harness.storage.config import FORMAT, Config
 from harness.storage.history import History, record_tags
 from harness.storage.stores import NEXT, OURS, LocalStore, ServerStore, Store
 
@@ -199,7 +199,7 @@ class Ledger:
             attempt.run_id, params, display.attempt_metrics(attempt), tags, "FINISHED" if attempt.verdict else "FAILED"
         )
 
-    def commit(self, stack: Stack) -> Stack | None:
+    def commit(self, stack: StackVersion) -> StackVersion | None:
         """The committed version, or None if another was committed on the same parent first.
 
         A parameter can be written only once, so naming the new run in its parent is the one atomic step.
@@ -233,7 +233,7 @@ class Ledger:
                 client.restore_run(run_id)
             write()
 
-    def _finish_stack(self, stack: Stack, root: str) -> None:
+    def _finish_stack(self, stack: StackVersion, root: str) -> None:
         self._revived(
             root,
             lambda: self.log(

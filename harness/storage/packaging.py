@@ -12,7 +12,10 @@ from harness.storage.ledger import Ledger
 from harness.storage.stores import import_mlflow
 
 # All that predicting imports. Our package is on no index, so the model carries it.
-_SHIPPED = ("__init__.py", "candidate.py", "resamplers.py", "core", "tables", "parts", "encoders", "models", "training")
+_SHIPPED = (
+    *("__init__.py", "config.py", "resamplers.py", "core", "tables", "usercode", "parts", "encoders", "models"),
+    *("recipes", "selection", "dataset", "training", "prediction"),
+)
 
 
 def save_model(
@@ -47,7 +50,7 @@ def save_model(
         Path(scratch, "stack.pkl").write_bytes(pickle.dumps(bundle))
         mlflow.pyfunc.save_model(
             folder,
-            loader_module="harness.training.serving",
+            loader_module="harness.prediction.serving",
             data_path=str(Path(scratch, "stack.pkl")),
             code_paths=[str(code)],
             signature=signature,

@@ -9,8 +9,8 @@ from optuna.storages import JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.storages.journal._file import BaseJournalFileLock
 
+from harness.config import Config
 from harness.core.errors import HarnessError, UserError
-from harness.storage.config import Config
 
 JOURNAL = "optuna.log"
 

@@ -14,21 +14,20 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from harness import __version__
-from harness.candidate import Candidate
+from harness import __version__, usercode
 from harness.core.files import hash_of
 from harness.core.modules import target_folders
 from harness.core.predictions import Predictions
 from harness.core.target import times_exposure
-from harness.parts import usercode
-from harness.parts.contents import Contents
+from harness.dataset.training_data import TrainingData
 from harness.parts.part import State
+from harness.recipes.candidate import Candidate
 from harness.tables.cells import typed_kinds
 from harness.training import outside
-from harness.training.data import TrainingData
 from harness.training.executors import Executor
 from harness.training.features import apply_function
 from harness.training.jobs import Job, bags_of, seed_of, training_rows
+from harness.usercode.contents import Contents
 
 FEW_INFORMATIVE_ROWS = 5000  # below this one pilot is too noisy, and two are averaged
 Progress = Callable[[int, int], None]  # fits done, and fits in all

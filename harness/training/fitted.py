@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.candidate import Candidate
 from harness.core.errors import UserError
 from harness.core.target import Task
 from harness.encoders.pipeline import encode
 from harness.models.base import Model, Predict
 from harness.parts.matrix import Matrix
 from harness.parts.part import State
+from harness.recipes.candidate import Candidate
 
 
 def model_task(task: Task, present: list[int]) -> Task:
@@ -34,7 +34,7 @@ def load_fit(model: Model, state: State | None, fit: State, task: Task, threads:
         values = _checked(model, predict(features), rows, own_task) if predict else np.ones((rows, 1))
         values = values if (origin, unit) == (0, 1) else values * unit + origin
         if task.loss == "squared_log":
-            return task.family.inverse(values)
+            return task.loss_function.inverse(values)
         if task.kind == "regression":
             return np.maximum(values, task.floor) if task.floor else values
         if task.kind == "binary" and len(present) == 2:

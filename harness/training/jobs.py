@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.candidate import Candidate
+from harness import usercode
 from harness.core.errors import CandidateFailed, NotApplicable, UserError
 from harness.core.files import hash_of
 from harness.core.folds import split_rows
 from harness.core.modules import described
-from harness.core.target import Target
+from harness.core.target import Labels
+from harness.dataset.training_data import TrainingData, load_data
 from harness.encoders.pipeline import encode, fit_encoders
 from harness.models.base import Predict
-from harness.parts import usercode
 from harness.parts.part import Context, State, own_copy
+from harness.recipes.candidate import Candidate
 from harness.resamplers import Bag, repeated
 from harness.tables.cells import typed_kinds
 from harness.training import outside
-from harness.training.data import TrainingData, load_data
 from harness.training.features import apply_function, require_filled, require_row_by_row
 from harness.training.fitted import encoded, load_fit, model_task
 
@@ -133,11 +133,11 @@ def _split(data: TrainingData, job: Job) -> tuple[np.ndarray, np.ndarray]:
     return rows[inner.training(chosen)], rows[inner.validation(chosen)]
 
 
-def _for_fitting(target: Target) -> Target:
+def _for_fitting(target: Labels) -> Labels:
     rates = target.as_rates()
     if rates.task.loss != "squared_log":
         return rates
-    return replace(rates, task=model_task(rates.task, []), y=rates.task.family.link(rates.y))
+    return replace(rates, task=model_task(rates.task, []), y=rates.task.loss_function.link(rates.y))
 
 
 def _encode_fold(
@@ -162,8 +162,8 @@ def _encode_fold(
 
 
 def _in_bag(
-    features: Any, target: Target, bag: Bag, can_weigh: bool, rng: np.random.Generator
-) -> tuple[Any, Target, np.ndarray]:
+    features: Any, target: Labels, bag: Bag, can_weigh: bool, rng: np.random.Generator
+) -> tuple[Any, Labels, np.ndarray]:
     """The bag's rows, and by what factor it multiplies each class's weight."""
     rows, weights = bag.rows, bag.weights
     if weights is not None and not can_weigh:  # repeating rows comes to the same
@@ -179,13 +179,13 @@ def _in_bag(
     return features if rows is None else features.take(rows), taken.as_rates(), factors
 
 
-def _renumbered(target: Target, present: list[int]) -> Target:
+def _renumbered(target: Labels, present: list[int]) -> Labels:
     if target.task.kind == "regression":
         return target
     return replace(target, task=model_task(target.task, present), y=np.searchsorted(present, target.y).astype(np.int8))
 
 
-def _in_scale(target: Target, origin: float, unit: float) -> Target:
+def _in_scale(target: Labels, origin: float, unit: float) -> Labels:
     return target if (origin, unit) == (0, 1) else replace(target, y=(target.y - origin) / unit)
 
 
@@ -250,7 +250,7 @@ def _probe(candidate: Candidate, data: TrainingData, table: str, job: Job, encod
     return found
 
 
-def _pilot_validation(features: Any, target: Target, factors: np.ndarray) -> tuple[Any, Target] | None:
+def _pilot_validation(features: Any, target: Labels, factors: np.ndarray) -> tuple[Any, Labels] | None:
     """Validation rows weighted as the bag is, so that the loss is the one that the model is fitting."""
     weight = np.ones(len(target)) if target.weight is None else target.weight
     if target.task.kind != "regression":

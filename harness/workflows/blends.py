@@ -6,33 +6,33 @@ from typing import Any
 
 import numpy as np
 
-from harness.candidate import Blend, Neutralized
 from harness.core.errors import NotApplicable, UserError
 from harness.core.files import hash_of
 from harness.core.folds import Folds
 from harness.core.formatting import figure, plus_minus
 from harness.core.predictions import Predictions
-from harness.core.records import Attempt
+from harness.core.results import Attempt
 from harness.core.target import per_exposure, times_exposure
+from harness.dataset.training_data import load_data
 from harness.encoders.base import matching
 from harness.encoders.pipeline import fit_encoders
 from harness.parts.matrix import fit_scaling
 from harness.parts.part import Context, State
+from harness.prediction.predictor import Trained, clip_to_range, linear_basis
+from harness.recipes.blends import Blend, Neutralized
+from harness.recipes.loading import Named
+from harness.recipes.source import source_or_summary
 from harness.selection.scoring import Score, Scorer
+from harness.session import Session
 from harness.training.crossval import CrossValidation
-from harness.training.data import load_data
-from harness.training.predictor import Trained, clip_to_range, linear_basis
-from harness.workflows.candidates import Named
-from harness.workflows.session import Session
-from harness.workflows.source import source_or_summary
-from harness.workflows.submissions import Submission, retraining
+from harness.workflows.submissions import Applicant, retraining
 
 STRENGTHS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 MOST_ENVIRONMENT_FOLDS = 6
 Resolve = Callable[[str], Attempt]
 
 
-def blend(session: Session, named: Named, resolve: Resolve) -> Submission:
+def blend(session: Session, named: Named, resolve: Resolve) -> Applicant:
     assert isinstance(named.recipe, Blend)
     return _combination(
         session, named, [(resolve(name), float(weight)) for name, weight in named.recipe.weights.items()]
@@ -45,7 +45,7 @@ def _combination(
     parts: list[tuple[Attempt, float]],
     projection: State | None = None,
     notes: tuple[str, ...] = (),
-) -> Submission:
+) -> Applicant:
     target = session.data.target
     if held := [part.candidate for part, _ in parts if part.held_back]:
         raise UserError(f"{named.name} rests on {held[0]}, which is held back. Settle that one first.")
@@ -67,7 +67,7 @@ def _combination(
     recipe = {"weights": [weight for _, weight in parts], "projection": projection}
     params = {f"weight.{part.candidate}": weight for part, weight in parts}
     predictions = Predictions(oof, all(part.calibrated for part, _ in parts))
-    return Submission(attempt, recipe, predictions, params, {"candidate.py": source_or_summary(named)})
+    return Applicant(attempt, recipe, predictions, params, {"candidate.py": source_or_summary(named)})
 
 
 def _rates(session: Session, predictions: Predictions) -> np.ndarray:
@@ -97,7 +97,7 @@ def _projection(session: Session, columns: Any, rates: np.ndarray, known: np.nda
     return projection | {"weights": np.atleast_2d(fit.coef_).T, "offset": fit.intercept_ - rates[known].mean(axis=0)}
 
 
-def neutralized(session: Session, named: Named, resolve: Resolve) -> Submission:
+def neutralized(session: Session, named: Named, resolve: Resolve) -> Applicant:
     recipe = named.recipe
     assert isinstance(recipe, Neutralized)
     if recipe.strength is None and len(session.rows.identity["environments"]) < 2:

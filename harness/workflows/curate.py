@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from harness.core.errors import UserError, examples, unknown
-from harness.core.records import Assessment, Attempt, Curation, Stack, Status
+from harness.core.results import Assessment, Attempt, Curation, StackVersion, Status
 from harness.selection import curation
-from harness.selection.ensemble import Ensemble
 from harness.selection.problem import Problem
+from harness.selection.stack import Stack
+from harness.session import Session
 from harness.storage.history import History
-from harness.workflows.session import Session
 from harness.workflows.submissions import changed_columns, keep_models
 
 NOTHING_LEARNED = "Nothing was learned: no candidate beats a constant by more than the luck of so many tries."
@@ -30,32 +30,32 @@ def _stale(session: Session, attempt: Attempt, history: History) -> list[str]:
     return [name for run_id in attempt.parts for name in _stale(session, history.attempts[run_id], history)]
 
 
-def _curated(session: Session, problem: Problem, pool: list[Attempt], most: int | None, non_negative: bool) -> Ensemble:
+def _curated(session: Session, problem: Problem, pool: list[Attempt], most: int | None, non_negative: bool) -> Stack:
     tries = len(pool) + max((one.tries for one in pool), default=1) - 1
     return curation.curate(problem, [session.column(one) for one in pool], most, non_negative, tries)
 
 
-def assess(session: Session, ensemble: Ensemble, history: History, last: Curation | None) -> Assessment:
+def assess(session: Session, ensemble: Stack, history: History, last: Curation | None) -> Assessment:
     """Repeats in each fold what made this stack: its last `curate`, then the vetting of all that came after."""
     pool = pool_of(history)
     curated = [one for one in pool if last and one.key in last.pool]
     later = [(session.column(one), one.tries) for one in pool if one not in curated and not one.dry_run]
 
-    def select(problem: Problem) -> Ensemble:
+    def select(problem: Problem) -> Stack:
         start = _curated(session, problem, curated, last.max_members if last else None, ensemble.non_negative)
         return curation.vet_in_turn(start, later, session.config.margin)
 
     return curation.assess(ensemble, select)
 
 
-def assessed(session: Session, history: History) -> Stack:
+def assessed(session: Session, history: History) -> StackVersion:
     stack = history.stack
     if stack.assessment or not stack.members:
         return stack
     return replace(stack, assessment=assess(session, session.ensemble(stack, history), history, stack.curation))
 
 
-def _change(session: Session, attempt: Callable[[History], Stack | None], notes: list[str]) -> Status:
+def _change(session: Session, attempt: Callable[[History], StackVersion | None], notes: list[str]) -> Status:
     """Tries again for as long as another process commits first."""
     while not attempt(session.ledger.history()):
         notes.clear()
@@ -68,7 +68,7 @@ def curate(session: Session, max_members: int | None = None, non_negative: bool 
     notes: list[str] = []
     unusable: dict[str, str] = {}
 
-    def attempt(history: History) -> Stack | None:
+    def attempt(history: History) -> StackVersion | None:
         stack, pool = history.stack, []
         for one in pool_of(history):
             if one.key in unusable:
@@ -105,7 +105,7 @@ def curate(session: Session, max_members: int | None = None, non_negative: bool 
 
 
 def remove(session: Session, name: str) -> Status:
-    def attempt(history: History) -> Stack | None:
+    def attempt(history: History) -> StackVersion | None:
         stack = history.stack
         members = {member.name: history.attempts[member.run_id] for member in stack.members}
         if name not in members:
@@ -124,7 +124,7 @@ def remove(session: Session, name: str) -> Status:
 def revert(session: Session, version: int) -> Status:
     """History is never rewritten: the earlier version's content becomes the newest version."""
 
-    def attempt(history: History) -> Stack | None:
+    def attempt(history: History) -> StackVersion | None:
         earlier = history.version(version)
         session.open_record()
         fields: dict[str, Any] = {"version": history.stack.version + 1, "parent": history.stack.run_id, "joined": None}

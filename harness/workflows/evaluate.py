@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from harness.core.errors import UserError
-from harness.core.records import Evaluation
+from harness.core.results import Evaluation
 from harness.dataset import targets
 from harness.selection.scoring import Score, Scorer
+from harness.session.session import Session, scores_by_environment
 from harness.tables.reading import Table, find_column
 from harness.tables.schema import Column
 from harness.workflows.predict import CHUNK_ROWS, Request, cannot_predict, imported, predictor_of
-from harness.workflows.session import Session, scores_by_environment
 
 
 def evaluate(session: Session, request: Request) -> Evaluation:

@@ -5,13 +5,13 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
+from harness import usercode
 from harness.core.errors import UserError
-from harness.parts import usercode
 from harness.parts.part import State
+from harness.prediction.predictor import Predictor, leaves
+from harness.session import Session
 from harness.storage import packaging
-from harness.training.predictor import Predictor, leaves
 from harness.workflows.predict import bundle, cannot_predict, imported
-from harness.workflows.session import Session
 
 _ALWAYS = ("mlflow", "numpy", "pandas", "pyarrow", "scipy", "cloudpickle", "psutil")
 

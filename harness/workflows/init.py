@@ -9,25 +9,25 @@ from typing import Any
 import pandas as pd
 
 import harness
+from harness import usercode
+from harness.config import FILE, FORMAT, Config, write_config
 from harness.core.errors import UserError, examples
 from harness.core.files import hash_of, write_whole
 from harness.core.metrics import METRICS, Metric, built_in
 from harness.dataset import building, inspection, labels, targets
 from harness.dataset.copies import Copies
 from harness.dataset.rows import Rows
+from harness.dataset.training_data import TrainingData
 from harness.dataset.understanding import Understanding, describe
-from harness.parts import usercode
-from harness.parts.contents import Contents
-from harness.storage.config import FILE, FORMAT, Config, write_config
+from harness.prediction.intake import Intake
+from harness.session import Session
 from harness.storage.stores import require_usable_path
 from harness.tables.cells import NUMBER, as_text, typed_kinds
 from harness.tables.reading import Source, Table, column_of, find_column
 from harness.tables.schema import Column, kind_of
 from harness.tables.values import Reader
-from harness.training.data import TrainingData
-from harness.training.intake import Intake
+from harness.usercode.contents import Contents
 from harness.workflows.reinit import Earlier
-from harness.workflows.session import Session
 
 TEST_ROWS = 10_000  # that are checked
 _NAMING = ("task", "metric", "greater_is_better", "prints", "settings", "environments", "folds")

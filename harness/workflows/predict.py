@@ -10,19 +10,19 @@ import loky
 import numpy as np
 import pandas as pd
 
+from harness.config import Config
 from harness.core.errors import UserError, unknown
 from harness.core.files import existing, hash_of_file
-from harness.core.records import Attempt, Stack
+from harness.core.results import Attempt, StackVersion
 from harness.core.target import Task
 from harness.dataset import targets
 from harness.parts.part import State
-from harness.storage.config import Config
+from harness.prediction.predictor import Predictor, leaves
+from harness.session import Session
+from harness.storage import format_1_faults
 from harness.storage.history import History
 from harness.tables.ids import align, id_text
 from harness.tables.reading import Reading, Source, Table
-from harness.training.predictor import Predictor, leaves
-from harness.workflows import format_1_faults
-from harness.workflows.session import Session
 from harness.workflows.submissions import models_of
 
 CHUNK_ROWS = 100_000
@@ -54,7 +54,7 @@ class Request:
         return Reading(**{name: value for name, value in self.settings.items() if name in _READING})
 
 
-def chosen(history: History, version: int | None, candidate: str | None) -> Stack | Attempt:
+def chosen(history: History, version: int | None, candidate: str | None) -> StackVersion | Attempt:
     if candidate is not None:
         if version is not None:
             raise UserError("Choose a stack with --version or one candidate with --candidate, not both.")

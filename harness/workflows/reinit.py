@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
+from harness.config import FILE, Config
 from harness.core.errors import HarnessError, UserError
 from harness.core.metrics import Metric
 from harness.dataset import building
 from harness.dataset.rows import Rows
 from harness.parts.labels import class_numbers
-from harness.storage.config import FILE, Config
+from harness.session import Session
 from harness.tables.reading import find_column
-from harness.workflows.session import Session
 
 # Giving the first of these puts the others' old values out of date.
 _FOLLOW = {

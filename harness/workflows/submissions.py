@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from harness.candidate import Candidate
+from harness import usercode
 from harness.core.errors import UserError, examples
 from harness.core.predictions import Predictions
-from harness.core.records import Attempt
-from harness.parts import usercode
+from harness.core.results import Attempt
+from harness.dataset.training_data import load_data
 from harness.parts.part import State
+from harness.recipes.candidate import Candidate
+from harness.recipes.loading import Named
+from harness.recipes.source import source_or_summary
+from harness.session import Session
 from harness.training.crossval import CrossValidation
-from harness.training.data import load_data
-from harness.workflows.candidates import Named
-from harness.workflows.session import Session
-from harness.workflows.source import source_or_summary
 
 
 @dataclass
-class Submission:
+class Applicant:
     attempt: Attempt  # as far as it is known before the verdict
     recipe: State  # what predicting new rows, or fitting again, will need
     predictions: Predictions | None = None
@@ -40,12 +40,12 @@ def parameters(candidate: Candidate) -> dict[str, Any]:
     return {"model": candidate.model.label, "seeds": candidate.seeds} | params | shown | function
 
 
-def to_train(session: Session, named: Named) -> Submission:
+def to_train(session: Session, named: Named) -> Applicant:
     """Checks the candidate and works out its key. Nothing is trained yet."""
     assert isinstance(named.recipe, Candidate)
     training = session.cross_validation(named.recipe)
-    labels: dict[str, Any] = named.recipe.labels
-    return Submission(
+    labels: dict[str, Any] = named.recipe.tags
+    return Applicant(
         Attempt(named.name, training.key, tries=named.tries, **labels),
         training.recipe,
         params=parameters(named.recipe) | {f"version.{name}": version for name, version in training.versions.items()},

@@ -6,9 +6,9 @@ import socket
 import sys
 from pathlib import Path
 
+from harness.config import read_config
 from harness.core.errors import UserError
 from harness.storage.cache import Cache, folder_size
-from harness.storage.config import read_config
 from harness.storage.ledger import Ledger
 from harness.storage.stores import DATABASE, NO_TELEMETRY
 

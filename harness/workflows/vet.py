@@ -14,14 +14,18 @@ from weakref import WeakValueDictionary
 
 from tqdm import tqdm
 
-from harness.candidate import Blend, Candidate
 from harness.core.errors import CandidateFailed, HarnessError, NotApplicable, UserError, examples
 from harness.core.predictions import Predictions
-from harness.core.records import Attempt
-from harness.workflows import blends, candidates, imports, pairing, verdicts, witnesses
-from harness.workflows.candidates import Named
-from harness.workflows.session import Session
-from harness.workflows.submissions import Submission, changed_columns, to_train
+from harness.core.results import Attempt
+from harness.importing import imports, pairing, witnesses
+from harness.recipes import loading
+from harness.recipes.blends import Blend
+from harness.recipes.candidate import Candidate
+from harness.recipes.loading import Named
+from harness.session import Session
+from harness.vetting import verdicts
+from harness.workflows import blends
+from harness.workflows.submissions import Applicant, changed_columns, to_train
 
 Outcome = tuple[Attempt, HarnessError | None]
 
@@ -48,7 +52,7 @@ def gather(session: Session, wanted: Sequence[Any], options: Options) -> list[Na
         elif (
             isinstance(what, str | os.PathLike)
             and Path(what).is_dir()
-            and str(what) not in candidates.candidate_files(root)
+            and str(what) not in loading.candidate_files(root)
         ):
             tables = {
                 (root / path).resolve()
@@ -57,8 +61,8 @@ def gather(session: Session, wanted: Sequence[Any], options: Options) -> list[Na
             }
             found += [imports.Files(*pair, *checks) for pair in pairing.pair_folder(Path(what), tables)]
         else:
-            found.append(what if isinstance(what, Named) else candidates.load(root, what, options.name))
-    found += candidates.load_all(root) if options.all else []
+            found.append(what if isinstance(what, Named) else loading.load(root, what, options.name))
+    found += loading.load_all(root) if options.all else []
     if not found:
         raise UserError("Name a candidate, a predictions file or a folder of them, or use --all.")
     if options.test_predictions is not None and not (len(wanted) == 1 and imports.is_predictions(wanted[0])):
@@ -78,7 +82,7 @@ class Trainer:
         self._started: WeakValueDictionary[str, Future[Predictions]] = WeakValueDictionary()
         self._threads, self._count = ThreadPoolExecutor(self.width), 0
 
-    def start(self, submission: Submission) -> Future[Predictions]:
+    def start(self, submission: Applicant) -> Future[Predictions]:
         training, key = submission.training, submission.attempt.key
         assert training is not None
         training.priority = self._count = self._count + 1
@@ -93,7 +97,7 @@ class Trainer:
         self._started[key] = future
         return future
 
-    def wait(self, submission: Submission, future: Future[Predictions]) -> None:
+    def wait(self, submission: Applicant, future: Future[Predictions]) -> None:
         """Shows progress. The run is opened once a fit has succeeded, so a mere mistake leaves none."""
         key = submission.attempt.key
         with tqdm(
@@ -154,13 +158,13 @@ def vet(session: Session, wanted: Sequence[Any], options: Options) -> Iterator[O
             plans.append(error)
     history = session.ledger.history()
     futures = {
-        place: trainer.start(plan) for place, plan in enumerate(plans) if trainer and isinstance(plan, Submission)
+        place: trainer.start(plan) for place, plan in enumerate(plans) if trainer and isinstance(plan, Applicant)
     }
-    if any(not isinstance(plan, Submission) or not history.judged(plan.attempt.key) for plan in plans):
+    if any(not isinstance(plan, Applicant) or not history.judged(plan.attempt.key) for plan in plans):
         preload_record(session)
     known = {attempt.candidate: attempt.key for attempt in history.attempts.values()}
     keys = [
-        plan.attempt.key if isinstance(plan, Submission) else known.get(item.name, "")
+        plan.attempt.key if isinstance(plan, Applicant) else known.get(item.name, "")
         for item, plan in zip(items, plans)
     ]
     try:
@@ -174,7 +178,7 @@ def vet(session: Session, wanted: Sequence[Any], options: Options) -> Iterator[O
                 )
             except (UserError, CandidateFailed) as error:
                 passed_over = options.all and isinstance(error, NotApplicable)
-                if isinstance(plan, Submission) and (isinstance(error, CandidateFailed) or plan.attempt.run_id):
+                if isinstance(plan, Applicant) and (isinstance(error, CandidateFailed) or plan.attempt.run_id):
                     yield verdicts.fail(session, plan, error), error
                 else:
                     yield Attempt(item.name, error=str(error)), None if passed_over else error
@@ -183,11 +187,11 @@ def vet(session: Session, wanted: Sequence[Any], options: Options) -> Iterator[O
             trainer.close()
 
 
-def _imported(session: Session, files: imports.Files, later: Sequence[Any]) -> list[Submission]:
+def _imported(session: Session, files: imports.Files, later: Sequence[Any]) -> list[Applicant]:
     """A file's models, each checked against other candidates' test predictions, those of `later` files too."""
     submissions = imports.submissions(session, files)
 
-    def still_to_come() -> Iterator[Submission]:
+    def still_to_come() -> Iterator[Applicant]:
         yield from submissions
         for other in later:
             if isinstance(other, imports.Files) and other.test is not None:
@@ -231,11 +235,11 @@ def _vet_one(
 
 def _part(session: Session, whole: Named, name: str, needed: list[Outcome]) -> Attempt:
     """A blend's part as its file is now. One that was never vetted gets a dry run, which is added to `needed`."""
-    if name not in candidates.candidate_files(session.root):
+    if name not in loading.candidate_files(session.root):
         return session.ledger.history().named(name)
     if name == whole.name or name in whole.inside:
         raise UserError(f"{whole.name} is made of itself, through {name}.")
-    named = replace(candidates.load(session.root, name), inside=(*whole.inside, whole.name))
+    named = replace(loading.load(session.root, name), inside=(*whole.inside, whole.name))
     if isinstance(named.recipe, Candidate) and (
         known := session.ledger.history().judged(session.cross_validation(named.recipe).key)
     ):

@@ -4,13 +4,13 @@ from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedKFold
 
 from harness.core.folds import holdout_rows, outer_folds, split_rows
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 
 CASES = given(st.integers(100, 600), st.integers(2, 6), st.integers(0, 9999))
 
 
 def labels(rows, seed, **beside):
-    return Target(
+    return Labels(
         Task("binary", ("0", "1")), (np.random.default_rng(seed).random(rows) < 0.3).astype(np.int8), **beside
     )
 

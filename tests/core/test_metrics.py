@@ -7,7 +7,7 @@ from sklearn import metrics as reference
 
 from harness.core.metrics import METRICS, Metric
 from harness.core.ordering import inner, unit_ranks
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.selection.scoring import Scorer
 
 
@@ -53,7 +53,7 @@ def sample(loss, rows, seed, digits=6, weighted=False):
         y = (rng.random(rows) < p[:, 0]).astype(np.int8) if loss == "binary" else rng.poisson(p[:, 0]).astype(float)
         y[:2] = 0, 1
     task = Task(loss, ("a", "b", "c") if loss == "multiclass" else ())
-    return Target(task, y, rng.integers(1, 4, rows).astype(float) if weighted else None), p
+    return Labels(task, y, rng.integers(1, 4, rows).astype(float) if weighted else None), p
 
 
 def test_every_metric_has_a_reference():
@@ -72,7 +72,7 @@ def test_equals_scikit_learn(loss, name, rows, seed, digits, weighted):
 def test_a_weight_of_two_is_a_duplicated_row(loss, name):
     target, p = sample(loss, 200, 0, weighted=True)
     rows = np.repeat(np.arange(200), target.weight.astype(int))
-    duplicated = METRICS[name].measure(Target(target.task, target.y[rows]), p[rows])[0]
+    duplicated = METRICS[name].measure(Labels(target.task, target.y[rows]), p[rows])[0]
     assert METRICS[name].measure(target, p)[0] == pytest.approx(duplicated)
 
 
@@ -93,7 +93,7 @@ def test_bootstrap_agrees_with_delong():
 def test_repeating_rows_in_groups_leaves_the_error_as_it_was():
     target, p = sample("binary", 400, 0)
     rows = np.repeat(np.arange(400), 9)
-    grouped = Scorer(Target(target.task, target.y[rows], group=rows), METRICS["gini"])(p[rows])[1]
+    grouped = Scorer(Labels(target.task, target.y[rows], group=rows), METRICS["gini"])(p[rows])[1]
     assert np.linalg.norm(grouped) == pytest.approx(np.linalg.norm(Scorer(target, METRICS["gini"])(p)[1]), rel=0.01)
 
 

@@ -12,13 +12,13 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from harness import Candidate, UserError, encoders, models, resamplers
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.encoders.pipeline import encode, fit_encoders
 from harness.extending import check_part
 from harness.parts.part import Context
-from harness.training.predictor import Predictor
+from harness.prediction.predictor import Predictor
+from harness.session import Session
 from harness.workflows.predict import bundle
-from harness.workflows.session import Session
 from tests.support import gini, make_table, out_of_fold, require, typed
 
 MODELS = [
@@ -105,7 +105,7 @@ def test_predicts_the_same_in_a_new_process_whatever_else_is_in_the_file(real, t
             assert alone == pytest.approx(expected[name][[0, 10, 20]], abs=1e-6), name
     (tmp_path / "in").write_bytes(pickle.dumps((bundles, rows[rows.columns[::-1]].assign(extra=1)[::-1])))
     script = (
-        "import pickle; from harness.training.predictor import Predictor; bundles, rows = pickle.load(open('in', "
+        "import pickle; from harness.prediction.predictor import Predictor; bundles, rows = pickle.load(open('in', "
         "'rb'));"
         "pickle.dump({name: Predictor(one).predict(rows)['y'][::-1] for name, one in bundles.items()}, "
         "open('out', 'wb'))"
@@ -149,7 +149,7 @@ def test_other_tasks_are_learnt_or_declined(model, other_task):
 def test_a_features_sources_are_the_columns_that_move_it(encoder):
     table = make_table(600).assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(600) * 7, "h"))
     frame, y = typed(table[["city", "a", "day", "c"]]), table["y"].to_numpy(np.int8)
-    states, matrix = fit_encoders([encoder], frame, Target(Task("binary", ("0", "1")), y), Context(), 1)
+    states, matrix = fit_encoders([encoder], frame, Labels(Task("binary", ("0", "1")), y), Context(), 1)
     assert len(set(matrix.names)) == matrix.width and matrix.columns == ("city", "a", "day", "c")
     before = encode([encoder], states, frame).table(dense=True)
     for name in frame:
@@ -165,7 +165,7 @@ def test_a_features_sources_are_the_columns_that_move_it(encoder):
 def test_features_have_readable_names():
     table = make_table(600)
     parts = [encoders.OneHot(), encoders.Target(), encoders.RankGauss("b"), encoders.Crosses(["city", "a"])]
-    target = Target(Task("binary", ("0", "1")), table["y"].to_numpy(np.int8))
+    target = Labels(Task("binary", ("0", "1")), table["y"].to_numpy(np.int8))
     names = fit_encoders(parts, typed(table[["city", "a", "b"]]), target, Context(), 1)[1].names
     assert (
         names[:5] == ["target(city)", "rankgauss(b)", "target(city × a)", "a", "city=(other)"] and "city=oslo" in names

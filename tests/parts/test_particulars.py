@@ -11,12 +11,12 @@ from sklearn import preprocessing
 from sklearn.feature_extraction import FeatureHasher
 
 from harness import Candidate, CandidateFailed, UserError, encoders, models, resamplers
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.models.bitmask import BitmaskForest
 from harness.parts import networks
 from harness.parts.matrix import Matrix
 from harness.parts.part import Context
-from harness.workflows.session import Session
+from harness.session import Session
 from tests.support import make_table, runs_of, typed
 
 BINARY = Task("binary", ("0", "1"))
@@ -25,7 +25,7 @@ BINARY = Task("binary", ("0", "1"))
 @pytest.fixture(scope="module")
 def rows():
     table = make_table(3000)
-    return typed(table, {"a": "number", "city": "category"}), Target(BINARY, table["y"].to_numpy(np.int8))
+    return typed(table, {"a": "number", "city": "category"}), Labels(BINARY, table["y"].to_numpy(np.int8))
 
 
 @pytest.mark.parametrize("rare", [0, 1])
@@ -141,7 +141,7 @@ def test_target_encoding_respects_weights_groups_and_time():
     y = (np.arange(600) % 30 < 10).astype(np.int8)
 
     def encode(labels, **beside):
-        return encoders.Target(smoothing=5.0).fit(frame, Target(BINARY, labels, **beside), Context())
+        return encoders.Target(smoothing=5.0).fit(frame, Labels(BINARY, labels, **beside), Context())
 
     assert not encode(y, group=np.arange(600) % 30)[1].numbers[0].any()
     later_flipped = np.where(np.arange(600) < 300, y, 1 - y).astype(np.int8)

@@ -6,11 +6,11 @@ from sklearn import linear_model
 from harness.core.folds import outer_folds
 from harness.core.metrics import METRICS
 from harness.core.predictions import Predictions
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
 from harness.selection import curation
-from harness.selection.ensemble import Ensemble
 from harness.selection.judge import judge
-from harness.selection.problem import Column, Problem
+from harness.selection.problem import OofColumn, Problem
+from harness.selection.stack import Stack
 from tests.support import gini
 
 BINARY = Task("binary", ("0", "1"))
@@ -25,14 +25,14 @@ def world(rows=4000, count=4, seed=0, base=-2.0):
 
 
 def setup(y, logits, metric="gini", **beside):
-    target = Target(BINARY, y, **beside)
+    target = Labels(BINARY, y, **beside)
     folds = outer_folds(target, 5, 0)
     problem = Problem(target, folds, METRICS[metric])
     return problem, [column(problem, one, f"m{place}") for place, one in enumerate(logits.T)], folds
 
 
 def column(problem, logits, name="new"):
-    return Column(problem, name, Predictions(special.expit(logits)[:, None]))
+    return OofColumn(problem, name, Predictions(special.expit(logits)[:, None]))
 
 
 def standardized(values):
@@ -52,7 +52,7 @@ def test_cv_gini_equals_converged_scikit_learn(rows, penalty, weighted):
             scores.append(gini(y[held], model.decision_function(features[held]), sample_weight=weight[held]))
         return np.mean(scores)
 
-    verdict, _ = judge(Ensemble(problem, columns[:3], penalty=penalty), columns[3])
+    verdict, _ = judge(Stack(problem, columns[:3], penalty=penalty), columns[3])
     assert verdict.stack_before == pytest.approx(expected(standardized(logits[:, :3])), abs=1e-5)
     assert verdict.stack_after == pytest.approx(expected(standardized(logits)), abs=1e-5)
     assert verdict.spearman["m1"] == pytest.approx(stats.spearmanr(logits[:, 1], logits[:, 3]).statistic, abs=1e-5)
@@ -64,10 +64,10 @@ def test_cv_gini_equals_converged_scikit_learn(rows, penalty, weighted):
 def test_regression_weights_equal_a_glm(loss, metric, power):
     _, logits, rng = world(3000, base=0)
     y = rng.poisson(np.exp(logits.mean(1))).astype(float)
-    target = Target(Task(loss, floor=1e-9 * bool(power)), y)
+    target = Labels(Task(loss, floor=1e-9 * bool(power)), y)
     problem = Problem(target, outer_folds(target, 5, 0), METRICS[metric])
     values = np.exp(logits) if power else logits
-    stack = Ensemble(problem, [Column(problem, "m", Predictions(one[:, None])) for one in values.T], penalty=1e-6)
+    stack = Stack(problem, [OofColumn(problem, "m", Predictions(one[:, None])) for one in values.T], penalty=1e-6)
     expected = linear_model.TweedieRegressor(power=power, alpha=0, solver="newton-cholesky", tol=1e-10).fit(logits, y)
     weights, intercept = stack.plain_coefficients()
     assert [*weights, *intercept] == pytest.approx([*expected.coef_, expected.intercept_], abs=1e-4)
@@ -78,9 +78,9 @@ def test_multiclass_weights_minimize_the_log_loss():
     truth = rng.normal(size=(2000, 3))
     y = (truth + rng.gumbel(size=truth.shape)).argmax(1)
     logs = [special.log_softmax(truth + rng.normal(size=truth.shape), axis=1) for _ in range(2)]
-    target = Target(Task("multiclass", ("a", "b", "c")), y)
+    target = Labels(Task("multiclass", ("a", "b", "c")), y)
     problem = Problem(target, outer_folds(target, 5, 0), METRICS["logloss"])
-    stack = Ensemble(problem, [Column(problem, "m", Predictions(np.exp(one))) for one in logs], penalty=1e-6)
+    stack = Stack(problem, [OofColumn(problem, "m", Predictions(np.exp(one))) for one in logs], penalty=1e-6)
 
     def loss(point):
         return -special.log_softmax(point[0] * logs[0] + point[1] * logs[1] + [*point[2:], 0], axis=1)[
@@ -94,7 +94,7 @@ def test_with_time_the_meta_learner_never_sees_later_labels():
     y, logits, _ = world()
     time = np.arange(len(y))
     flipped = np.where(time >= len(y) * 5 // 6, 1 - y, y).astype(np.int8)
-    first, second = (Ensemble(*setup(labels, logits, time=time)[:2], penalty=1).score.folds for labels in (y, flipped))
+    first, second = (Stack(*setup(labels, logits, time=time)[:2], penalty=1).score.folds for labels in (y, flipped))
     assert len(first) == 4  # six blocks: one trains the models, and the next the meta-learner
     assert first[:-1] == pytest.approx(second[:-1], abs=1e-4)
 
@@ -104,7 +104,7 @@ def test_with_time_the_meta_learner_never_sees_later_labels():
 def test_useless_candidates_are_rarely_accepted(kind, members):
     y, logits, rng = world()
     problem, columns, _ = setup(y, logits)
-    stack = Ensemble(problem, columns[:members])
+    stack = Stack(problem, columns[:members])
     base = logits[:, 0] if members and kind != "noise" else -2
     accepted = sum(judge(stack, column(problem, base + 0.3 * rng.normal(size=len(y))))[0].accepted for _ in range(200))
     assert accepted <= 6
@@ -116,7 +116,7 @@ def test_groups_leave_noise_no_easier_to_accept():
     rates = {}
     for name, group in (("grouped", rows), ("ignored", None)):
         problem, columns, _ = setup(y[rows], logits[rows], group=group)
-        stack = Ensemble(problem, columns[:2])
+        stack = Stack(problem, columns[:2])
         noise = (column(problem, (logits[:, 0] + 0.5 * rng.normal(size=500))[rows]) for _ in range(200))
         rates[name] = np.mean([judge(stack, one)[0].accepted for one in noise])
     assert rates["grouped"] <= 0.03 and rates["ignored"] > 0.1
@@ -125,8 +125,8 @@ def test_groups_leave_noise_no_easier_to_accept():
 def test_verdicts_on_the_plain_cases():
     y, logits, _ = world(20_000)
     problem, columns, _ = setup(y, logits)
-    stack = Ensemble(problem, columns[:1])
-    first = judge(Ensemble(problem), columns[0])[0]
+    stack = Stack(problem, columns[:1])
+    first = judge(Stack(problem), columns[0])[0]
     assert first.accepted and first.stack_before is None and first.spearman == {}
     assert first.gain == pytest.approx(first.score)
     assert judge(stack, columns[1])[0].accepted
@@ -141,7 +141,7 @@ def test_verdicts_on_the_plain_cases():
 def test_a_loss_gains_by_falling():
     y, logits, _ = world()
     problem, columns, _ = setup(y, logits, "logloss")
-    verdict = judge(Ensemble(problem, columns[:1]), columns[1])[0]
+    verdict = judge(Stack(problem, columns[:1]), columns[1])[0]
     assert verdict.gain == pytest.approx(verdict.stack_before - verdict.stack_after) and verdict.gain > 0
 
 
@@ -150,7 +150,7 @@ def test_scaling_all_weights_changes_nothing():
     weight, found = rng.uniform(0.1, 2, len(y)), []
     for factor in (1, 100):
         problem, columns, _ = setup(y, logits, weight=factor * weight)
-        verdict = judge(Ensemble(problem, columns[:2]), columns[2])[0]
+        verdict = judge(Stack(problem, columns[:2]), columns[2])[0]
         found.append([verdict.accepted, verdict.gain, verdict.gain_se, verdict.penalty])
     assert found[0] == pytest.approx(found[1], abs=1e-6)
 
@@ -158,8 +158,8 @@ def test_scaling_all_weights_changes_nothing():
 def test_few_rows_are_named_and_many_tries_raise_the_bar():
     y, logits, rng = world(1000)
     problem, columns, _ = setup(y, logits)
-    assert "too few to tell" in judge(Ensemble(problem), column(problem, rng.normal(size=1000)))[0].reason
-    stack = Ensemble(problem, columns[:1])
+    assert "too few to tell" in judge(Stack(problem), column(problem, rng.normal(size=1000)))[0].reason
+    stack = Stack(problem, columns[:1])
     assert judge(stack, columns[1])[0].accepted
     assert "best of 100000 tries" in judge(stack, columns[1], tries=100_000)[0].reason
 
@@ -167,7 +167,7 @@ def test_few_rows_are_named_and_many_tries_raise_the_bar():
 def test_separable_labels_and_wild_logits_converge():
     y, logits, rng = world(300)
     problem, columns, _ = setup(y, logits)
-    verdict = judge(Ensemble(problem, columns[:2], penalty=1), column(problem, 60.0 * y - 30 + rng.normal(size=300)))[0]
+    verdict = judge(Stack(problem, columns[:2], penalty=1), column(problem, 60.0 * y - 30 + rng.normal(size=300)))[0]
     assert verdict.stack_after == pytest.approx(1)
 
 
@@ -197,7 +197,7 @@ def test_a_curated_stack_keeps_its_projected_weights_through_a_verdict():
     y, logits, rng = world(3000, count=12)
     problem, columns, _ = setup(y, logits)
     curated = curation.curate(problem, columns, max_members=3)
-    refitted = Ensemble(problem, curated.members, penalty=curated.penalty)
+    refitted = Stack(problem, curated.members, penalty=curated.penalty)
     verdict, after = judge(curated, column(problem, rng.normal(size=3000)))
     assert verdict.stack_before == curated.score.mean
     kept, lost = (np.abs(after.coefficients[1:4] - other.coefficients[1:]).max() for other in (curated, refitted))
@@ -210,7 +210,7 @@ def test_the_adjusted_score_removes_the_luck_of_choosing():
         problem, columns, _ = setup((rng.random(800) < 0.3).astype(np.int8), rng.normal(size=(800, 20)))
 
         def luckiest(inner, columns=columns):
-            return max((Ensemble(inner, [one], penalty=1) for one in columns), key=lambda stack: stack.score.mean)
+            return max((Stack(inner, [one], penalty=1) for one in columns), key=lambda stack: stack.score.mean)
 
         plain.append(luckiest(problem).score.mean)
         adjusted.append(curation.assess(luckiest(problem), luckiest).adjusted)
@@ -221,9 +221,9 @@ def test_the_adjusted_score_removes_the_luck_of_choosing():
 def test_replaying_without_figures_builds_the_judges_stack():
     y, logits, _ = world(count=10)
     problem, columns, _ = setup(y, logits)
-    stack = Ensemble(problem)
+    stack = Stack(problem)
     for one in columns:
         verdict, after = judge(stack, one)
         stack = after.retuned() if verdict.accepted else stack
     assert 1 < len(stack.members) < 10
-    assert curation.vet_in_turn(Ensemble(problem), [(one, 1) for one in columns], 1.0).members == stack.members
+    assert curation.vet_in_turn(Stack(problem), [(one, 1) for one in columns], 1.0).members == stack.members

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from harness import Blend, Candidate, Neutralized, Workspace, encoders, models, resamplers
-from harness.workflows.session import Session
+from harness.session import Session
 from harness.workflows.submissions import keep_models
 from tests.support import make_table, noisy_truth
 

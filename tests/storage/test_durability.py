@@ -13,7 +13,7 @@ import pytest
 from benchmarks.faults import COMMANDS, prepare, survives_kill
 from harness import Workspace
 from harness.selection.judge import judge
-from harness.workflows.session import Session
+from harness.session import Session
 from tests.support import (
     LINEAR,
     TREES,

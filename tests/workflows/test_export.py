@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from harness import UserError
-from harness.training.intake import Intake
+from harness.prediction.intake import Intake
 from tests.support import TREES, free_port, make_table, mlflow_client, serving, write_candidate
 
 OWN = """

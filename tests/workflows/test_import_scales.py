@@ -8,8 +8,8 @@ from sklearn.metrics import log_loss
 
 from harness import UserError
 from harness.core.metrics import gini, gini_error
-from harness.core.target import Target, Task
-from harness.workflows.pairing import pair_folder
+from harness.core.target import Labels, Task
+from harness.importing.pairing import pair_folder
 from tests.support import LINEAR, make_table, noisy_truth
 
 
@@ -132,7 +132,7 @@ def test_files_are_paired_whatever_scores_their_names_carry(pairs, tmp_path):
 def test_the_error_of_a_gini_equals_its_spread_over_noise(task):
     rng = np.random.default_rng(0)
     y = make_table(2000, task=task)["y"].to_numpy()
-    target = Target(Task("binary" if task == "binary" else "poisson"), y, rng.lognormal(0, 2, 2000))
+    target = Labels(Task("binary" if task == "binary" else "poisson"), y, rng.lognormal(0, 2, 2000))
     spread = np.std([gini(target, rng.random((2000, 1)))[0] for _ in range(400)])
     assert gini_error(target) == pytest.approx(spread, rel=0.15)
 

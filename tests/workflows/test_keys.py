@@ -14,11 +14,10 @@ from hypothesis import strategies as st
 from lightgbm import LGBMClassifier
 from xgboost import XGBClassifier
 
-from harness import Candidate, CandidateFailed, UserError, encoders, models
-from harness.core.target import Target, Task
-from harness.parts import usercode
-from harness.parts.contents import Contents
-from harness.workflows.candidates import load_file
+from harness import Candidate, CandidateFailed, UserError, encoders, models, usercode
+from harness.core.target import Labels, Task
+from harness.recipes.loading import load_file
+from harness.usercode.contents import Contents
 from tests.support import LINEAR, TREES, make_table, run, write_candidate
 
 SOURCE = """
@@ -109,8 +108,8 @@ def test_every_single_edit_changes_the_key(tmp_path):
 def test_a_key_is_the_same_in_another_process(tmp_path):
     key = key_and_results(tmp_path, {name: texts[-1] for name, texts in EDITS.items()})[0]
     script = (
-        "from pathlib import Path; from harness.parts.contents import Contents;"
-        "from harness.workflows.candidates import load_file;"
+        "from pathlib import Path; from harness.usercode.contents import Contents;"
+        "from harness.recipes.loading import load_file;"
         "print(Contents(load_file(Path(), Path('mine.py')).recipe).digest)"
     )
     assert (
@@ -139,7 +138,7 @@ def test_a_recipe_keeps_the_defaults_that_it_was_made_with(monkeypatch):
 
 
 def test_a_stored_class_is_loaded_as_itself():
-    assert type(usercode.loads(usercode.dumps(Target(Task("squared"), np.zeros(1))))) is Target
+    assert type(usercode.loads(usercode.dumps(Labels(Task("squared"), np.zeros(1))))) is Labels
 
 
 LOOKUP = """

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from harness import Candidate, UserError, Workspace, models
-from harness.storage.config import read_config
+from harness.config import read_config
 from tests.support import LINEAR, configure, gini, make_table, run
 
 TABLE = make_table()

@@ -10,9 +10,9 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from scipy.special import logit
 
 from harness import Candidate, UserError, encoders, models, resamplers
-from harness.workflows import candidates
-from harness.workflows.session import Session
-from harness.workflows.source import to_source
+from harness.recipes import loading
+from harness.recipes.source import to_source
+from harness.session import Session
 from tests.support import (
     LINEAR,
     TREES,
@@ -119,12 +119,12 @@ def test_tune_needs_a_space_and_knows_its_paths(workspace):
 
 def test_every_starter_has_a_docstring_and_a_space_and_writes_back_as_itself(workspace):
     with Session(workspace.root) as session:
-        for named in candidates.load_all(workspace.root):
+        for named in loading.load_all(workspace.root):
             assert named.source.startswith('"""') and named.source.splitlines()[0].endswith('."""')
             if isinstance(named.recipe, Candidate) and named.name not in ("linear_base", "ffm", "ffm_sandwich"):
                 assert named.recipe.space
                 (workspace.root / "copy.py").write_text(to_source(named.recipe, 'A "copy".'))
-                copy = candidates.load(workspace.root, workspace.root / "copy.py").recipe
+                copy = loading.load(workspace.root, workspace.root / "copy.py").recipe
                 assert session.cross_validation(copy).key == session.cross_validation(named.recipe).key
 
 

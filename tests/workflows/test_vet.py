@@ -16,8 +16,8 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
 
 from harness import Blend, Candidate, CandidateFailed, Neutralized, UserError, Workspace, models
-from harness.workflows.candidates import load_all
-from harness.workflows.session import Session
+from harness.recipes.loading import load_all
+from harness.session import Session
 from tests.support import LINEAR, TREES, gini, make_table, mlflow_client, run, runs_of, write_candidate
 
 TABLE = make_table()

@@ -9,18 +9,18 @@ import numpy as np
 
 from harness.core.errors import HarnessError
 from harness.core.metrics import gini
-from harness.core.records import Attempt
-from harness.core.target import Target, Task, per_exposure
+from harness.core.results import Attempt
+from harness.core.target import Labels, Task, per_exposure
 from harness.parts.matrix import origin_of
 from harness.selection.judge import judge
+from harness.session import Session
 from harness.storage.history import History
-from harness.workflows.leaks import suspicion
-from harness.workflows.session import Session
-from harness.workflows.submissions import Submission, keep_models
+from harness.vetting.leaks import suspicion
+from harness.workflows.submissions import Applicant, keep_models
 
 
 def standing(
-    session: Session, history: History, submission: Submission, dry_run: bool, later: Collection[str] = ()
+    session: Session, history: History, submission: Applicant, dry_run: bool, later: Collection[str] = ()
 ) -> Attempt | None:
     """The recorded verdict, if judging again could only repeat it.
 
@@ -40,7 +40,7 @@ def standing(
     return None
 
 
-def begin(session: Session, submission: Submission) -> None:
+def begin(session: Session, submission: Applicant) -> None:
     """Opens the submission's run, unless it has one."""
     if not submission.attempt.run_id:
         session.open_record()
@@ -50,12 +50,12 @@ def begin(session: Session, submission: Submission) -> None:
             session.ledger.store.put(run_id, name, text.encode())
 
 
-def _training_seconds(session: Session, submission: Submission) -> float:
+def _training_seconds(session: Session, submission: Applicant) -> float:
     """Its own share of the clock: candidates train side by side, and waiting for another isn't its cost."""
     return submission.training.core_seconds / session.executor.cores if submission.training else 0.0
 
 
-def fail(session: Session, submission: Submission, error: HarnessError) -> Attempt:
+def fail(session: Session, submission: Applicant, error: HarnessError) -> Attempt:
     begin(session, submission)
     attempt = replace(submission.attempt, error=str(error), seconds=_training_seconds(session, submission))
     trace = getattr(error, "trace", "")
@@ -67,7 +67,7 @@ def fail(session: Session, submission: Submission, error: HarnessError) -> Attem
     return attempt
 
 
-def conclude(session: Session, submission: Submission, dry_run: bool = False) -> Attempt:
+def conclude(session: Session, submission: Applicant, dry_run: bool = False) -> Attempt:
     """Uploads everything first. If the stack moves before the verdict is committed, it is judged again."""
     assert submission.predictions is not None
     begin(session, submission)
@@ -122,7 +122,7 @@ def conclude(session: Session, submission: Submission, dry_run: bool = False) ->
     return judged
 
 
-def _measured(session: Session, submission: Submission) -> Attempt:
+def _measured(session: Session, submission: Applicant) -> Attempt:
     """With the figures that don't depend on the stack."""
     assert submission.predictions is not None
     problem, oof = session.problem, submission.predictions.oof
@@ -142,10 +142,10 @@ def _measured(session: Session, submission: Submission) -> Attempt:
     )
 
 
-def _ranking(target: Target, predicted: np.ndarray) -> float:
+def _ranking(target: Labels, predicted: np.ndarray) -> float:
     if target.task.outputs == 1:
         rates = per_exposure(predicted, target.exposure)
         return gini(target.as_rates(), (rates - origin_of(rates[:, 0])).astype(np.float32))[0]
-    one_against_rest = [Target(Task("binary"), y.astype(np.int8), target.weight) for y in target.indicators()]
+    one_against_rest = [Labels(Task("binary"), y.astype(np.int8), target.weight) for y in target.indicators()]
     scores = [gini(labels, predicted[:, [place]])[0] for place, labels in enumerate(one_against_rest)]
     return float(np.average(scores, weights=np.bincount(target.y, minlength=len(scores))))

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import UserError, examples
-from harness.core.target import Target, Task
+from harness.core.target import Labels, Task
+from harness.importing import units
 from harness.tables.cells import NUMBER
 from harness.tables.schema import Column, kind_of
 from harness.tables.values import Reader
-from harness.workflows import units
 
 LARGEST_LOGIT = 16  # beyond it float32 probabilities tie at 1
 SCALES = {"classes": ("probability", "logit", "rank", "score"), "amounts": ("rate", "amount")}
@@ -102,10 +102,10 @@ def _kind(values: np.ndarray, task: Task) -> str:
     return "logit" if low < 0 and (task.outputs > 1 or max(-low, high) <= LARGEST_LOGIT) else "score"
 
 
-def _by_totals(values: np.ndarray, target: Target, label: str) -> str:
+def _by_totals(values: np.ndarray, target: Labels, label: str) -> str:
     """Probabilities or logits, if the classes' shares bear out one reading and not the other."""
     shares = np.average(target.indicators(), axis=1, weights=target.weight)
-    readings = {"probability": values.T, "logit": target.task.family.inverse(values.T)}
+    readings = {"probability": values.T, "logit": target.task.loss_function.inverse(values.T)}
     misses = {
         kind: np.abs(np.average(reading, axis=1, weights=target.weight) - shares).max()
         for kind, reading in readings.items()
@@ -120,7 +120,7 @@ def _by_totals(values: np.ndarray, target: Target, label: str) -> str:
     )
 
 
-def _declared(scale: str, values: np.ndarray, target: Target, label: str) -> str:
+def _declared(scale: str, values: np.ndarray, target: Labels, label: str) -> str:
     fitting = SCALES["classes" if target.task.classes else "amounts"]
     if scale not in fitting or (scale == "rate" and target.exposure is None):
         choices = fitting if target.task.classes or target.exposure is not None else ("amount",)
@@ -142,7 +142,7 @@ class Scale:
     reach: float
 
     @classmethod
-    def of(cls, values: np.ndarray, target: Target, declared: str | None, label: str) -> "Scale":
+    def of(cls, values: np.ndarray, target: Labels, declared: str | None, label: str) -> "Scale":
         """The scale of the `target` rows' predictions. Where the evidence is thin, it must be `declared`."""
         kind = _declared(declared, values, target, label) if declared else _kind(values, target.task)
         if kind == "unclear":
@@ -171,13 +171,13 @@ class Scale:
 
     def apply(self, values: np.ndarray, count: int) -> np.ndarray:
         """As probabilities or amounts. Ranks are divided by `count`, their own file's length."""
-        family = self.task.family
+        loss = self.task.loss_function
         if self.kind == "rank":
             values = (values - np.nanmean(values)) / count + 0.5 if np.nanmax(values) > 0.9 * count else values / count
         elif self.kind == "logit":
-            values = family.inverse(values.T).T
+            values = loss.inverse(values.T).T
         elif self.kind == "score":
-            values = family.inverse(((values - self.centre) / self.reach * 5).T).T
+            values = loss.inverse(((values - self.centre) / self.reach * 5).T).T
         elif self.kind == "probability":
             values = np.clip(values, 0, 1)
         elif self.kind == "label":

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import HarnessError, examples
-from harness.core.records import Attempt
+from harness.core.results import Attempt
 from harness.core.target import per_exposure
 from harness.parts.part import State
+from harness.session import Session
 from harness.tables.ids import id_text
 from harness.workflows.predict import predictor_of
-from harness.workflows.session import Session
-from harness.workflows.submissions import Submission
+from harness.workflows.submissions import Applicant
 
 ROWS = 2000  # of each side, which gives a correlation to within 0.03
 MOST_WITNESSES = 3
@@ -43,7 +43,7 @@ class Witness:
     is_trained: bool = False
 
 
-def cross_check(session: Session, submission: Submission, unjudged: Iterable[Submission]) -> None:
+def cross_check(session: Session, submission: Applicant, unjudged: Iterable[Applicant]) -> None:
     """Gives the submission a doubt if most of the witnesses that can tell speak against it."""
     own = _imported(session, submission.attempt, submission.recipe, submission)
     others = (one for one in _witnesses(session, unjudged) if one is not own)
@@ -102,7 +102,7 @@ def _places_among(oof: pd.Series, test: pd.Series) -> np.ndarray:
     return np.searchsorted(np.sort(oof), test) / len(oof)
 
 
-def _witnesses(session: Session, unjudged: Iterable[Submission]) -> Iterator[Witness]:
+def _witnesses(session: Session, unjudged: Iterable[Applicant]) -> Iterator[Witness]:
     """A member that was trained here, then the imports on record, then those of this command."""
     history = session.ledger.history()
     members = [history.attempts[member.run_id] for member in history.stack.members]
@@ -129,7 +129,7 @@ def _oof_sample(session: Session, oof: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(per_exposure(oof[rows], None if exposure is None else exposure[rows]))
 
 
-def _imported(session: Session, attempt: Attempt, recipe: State, unjudged: Submission | None = None) -> Witness:
+def _imported(session: Session, attempt: Attempt, recipe: State, unjudged: Applicant | None = None) -> Witness:
     if attempt.key not in session.witnesses:
         predictions = (unjudged and unjudged.predictions) or session.predictions(attempt)
         ids, values = recipe["test"]["ids"], recipe["test"]["values"]

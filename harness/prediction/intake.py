@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import UnfamiliarRows, UserError, examples
+from harness.dataset.familiarity import Watch
 from harness.tables.reading import Reading, Table, column_of, find_column, header_hint
 from harness.tables.schema import Column
 from harness.tables.values import Reader
-from harness.training.familiarity import Watch
 
 MOST_FINDINGS = 10  # the rest are counted
 

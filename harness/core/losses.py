@@ -1,4 +1,4 @@
-"""Loss families: the link on which predictions are combined, and the loss that fits their weights.
+"""Losses: the link on which predictions are combined, and the loss that fits their weights.
 
 Arrays here are (..., outputs, rows), because numpy reduces fastest along a long last axis.
 """
@@ -11,8 +11,8 @@ CLIP = 1e-6  # probabilities are kept this far from 0 and 1
 
 
 @dataclass(frozen=True)
-class Family:
-    """Squared error on the values themselves. The other families override what differs."""
+class Loss:
+    """Squared error on the values themselves. The other losses override what differs."""
 
     floor: float = 0.0
     power: float = 1.5
@@ -30,7 +30,7 @@ class Family:
         spread = float(np.sqrt(np.average((linked - centre) ** 2, weights=weight))) or 1.0
         return ((linked - centre) / spread)[None], centre, spread
 
-    def loss(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def value(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return (eta - y) ** 2 / 2
 
     def slope(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ class Family:
         return np.ones_like(eta)
 
 
-class SquaredLog(Family):
+class SquaredLog(Loss):
     def link(self, values: np.ndarray) -> np.ndarray:
         return np.log1p(np.maximum(values, 0))
 
@@ -48,22 +48,22 @@ class SquaredLog(Family):
         return np.expm1(np.maximum(eta, 0))
 
 
-class Absolute(Family):
+class Absolute(Loss):
     """Absolute error, rounded at the corner so that Newton's method applies."""
 
     CORNER = 0.01
 
-    def loss(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def value(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.sqrt((eta - y) ** 2 + self.CORNER**2)
 
     def slope(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return (eta - y) / self.loss(eta, y)
+        return (eta - y) / self.value(eta, y)
 
     def curvature(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return self.CORNER**2 / self.loss(eta, y) ** 3
+        return self.CORNER**2 / self.value(eta, y) ** 3
 
 
-class Poisson(Family):
+class Poisson(Loss):
     def link(self, values: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(values, self.floor))
 
@@ -74,7 +74,7 @@ class Poisson(Family):
         mean = float(np.average(y, weights=weight)) or 1.0
         return (y / mean)[None], float(np.log(mean)), 1.0
 
-    def loss(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def value(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self.inverse(eta) - y * eta
 
     def slope(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class Tweedie(Poisson):
     def _terms(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.inverse((2 - self.power) * eta), y * self.inverse((1 - self.power) * eta)
 
-    def loss(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def value(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         rising, falling = self._terms(eta, y)
         return rising / (2 - self.power) + falling / (self.power - 1)
 
@@ -101,7 +101,7 @@ class Tweedie(Poisson):
         return (2 - self.power) * rising + (self.power - 1) * falling
 
 
-class Binomial(Family):
+class Binomial(Loss):
     def link(self, values: np.ndarray) -> np.ndarray:
         clipped = np.clip(values, CLIP, 1 - CLIP)
         return np.log(clipped / (1 - clipped))
@@ -116,7 +116,7 @@ class Binomial(Family):
     def response(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, float, float]:
         return y[None], 0.0, 1.0
 
-    def loss(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def value(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))) - y * eta
 
     def slope(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -143,7 +143,7 @@ class Multinomial(Binomial):
         """Takes labels that are already one row per class."""
         return y, 0.0, 1.0
 
-    def loss(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def value(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return -y * np.log(np.maximum(self.inverse(eta), 1e-30))
 
     def curvature(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -151,8 +151,8 @@ class Multinomial(Binomial):
         return self.inverse(eta)
 
 
-FAMILIES: dict[str, type[Family]] = {
-    "squared": Family,
+LOSSES: dict[str, type[Loss]] = {
+    "squared": Loss,
     "squared_log": SquaredLog,
     "absolute": Absolute,
     "poisson": Poisson,

@@ -12,32 +12,32 @@ import numpy as np
 import pandas as pd
 
 from harness import __version__
-from harness.candidate import Candidate
+from harness.config import read_config
 from harness.core import limits
 from harness.core.errors import UserError
 from harness.core.files import existing, hash_of, hash_of_file
 from harness.core.metrics import BuiltIn, Metric, gini_error
 from harness.core.own_metrics import with_labels
 from harness.core.predictions import Predictions
-from harness.core.records import Attempt, Member, Stack
-from harness.core.target import Target
+from harness.core.results import Attempt, Member, StackVersion
+from harness.core.target import Labels
 from harness.dataset import building, targets
 from harness.dataset.rows import NEW_STACK, Rows
+from harness.dataset.training_data import TrainingData, load_data
 from harness.parts.part import State
-from harness.selection.ensemble import Ensemble
-from harness.selection.problem import Column, Problem
+from harness.prediction.intake import Intake
+from harness.recipes.candidate import Candidate
+from harness.selection.problem import OofColumn, Problem
+from harness.selection.stack import Stack
 from harness.storage import format_1
 from harness.storage.cache import Cache
-from harness.storage.config import read_config
 from harness.storage.history import History
 from harness.storage.ledger import Ledger
 from harness.tables import schema
 from harness.tables.ids import id_text
 from harness.tables.reading import Table, column_of
 from harness.training.crossval import CrossValidation
-from harness.training.data import TrainingData, load_data
 from harness.training.executors import DaskExecutor, Executor
-from harness.training.intake import Intake
 
 
 class Session:
@@ -45,8 +45,8 @@ class Session:
         self.root, self.config = root, read_config(root)
         self.ledger, self.cache = Ledger(root, self.config), Cache(root)
         self._scheduler, self._time_limit = scheduler, time_limit or self.config.fit_time_limit
-        self._columns: dict[str, Column] = {}
-        self._loaded: tuple[str, Ensemble] | None = None
+        self._columns: dict[str, OofColumn] = {}
+        self._loaded: tuple[str, Stack] | None = None
         self._opened = False
         self.witnesses: dict[str, Any] = {}  # candidates' predictions of some rows, by key; see `witnesses`
 
@@ -246,9 +246,9 @@ class Session:
         np.save(content, predictions.oof)
         self.ledger.store.put(run_id, "oof.npy", content.getvalue())
 
-    def column(self, attempt: Attempt, predictions: Predictions | None = None) -> Column:
+    def column(self, attempt: Attempt, predictions: Predictions | None = None) -> OofColumn:
         if attempt.key not in self._columns:
-            self._columns[attempt.key] = Column(
+            self._columns[attempt.key] = OofColumn(
                 self.problem, attempt.candidate, predictions or self.predictions(attempt)
             )
         self._columns[attempt.key].name = attempt.candidate
@@ -259,18 +259,18 @@ class Session:
         used = self._loaded[1].design.columns if self._loaded else ()
         self._columns = {key: column for key, column in self._columns.items() if column in used}
 
-    def ensemble(self, stack: Stack, history: History) -> Ensemble:
+    def ensemble(self, stack: StackVersion, history: History) -> Stack:
         if self._loaded is None or self._loaded[0] != stack.run_id:
             members = [self.column(history.attempts[member.run_id]) for member in stack.members]
             advisers = [
                 self.column(history.attempts[run_id]) for run_id in stack.advisers if run_id in history.attempts
             ]
-            self._loaded = (stack.run_id, Ensemble(self.problem, members, advisers, stack.penalty, stack.non_negative))
+            self._loaded = (stack.run_id, Stack(self.problem, members, advisers, stack.penalty, stack.non_negative))
         return self._loaded[1]
 
     def commit(
-        self, ensemble: Ensemble, parent: Stack, attempts: Sequence[Attempt], change: str, **fields: Any
-    ) -> Stack | None:
+        self, ensemble: Stack, parent: StackVersion, attempts: Sequence[Attempt], change: str, **fields: Any
+    ) -> StackVersion | None:
         """Makes `ensemble` the version after `parent`, unless another process got there first.
 
         `attempts` are the records of its members and advisers.
@@ -312,7 +312,7 @@ class Session:
         )
 
 
-def scores_by_environment(target: Target, names: list[str], predicted: np.ndarray, metric: Metric) -> dict[str, float]:
+def scores_by_environment(target: Labels, names: list[str], predicted: np.ndarray, metric: Metric) -> dict[str, float]:
     """Environments whose predicted rows all have one label can't be scored, and are left out."""
     scores = {}
     for code, name in enumerate(names):

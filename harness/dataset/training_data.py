@@ -11,14 +11,14 @@ import pandas as pd
 
 from harness.core.files import whole_file
 from harness.core.folds import Folds
-from harness.core.target import Target
+from harness.core.target import Labels
 from harness.tables.schema import Column
 
 
 @dataclass(frozen=True)
 class TrainingData:
     frame: pd.DataFrame
-    target: Target
+    target: Labels
     folds: Folds
     seed: int
     column_hashes: dict[str, str]

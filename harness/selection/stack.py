@@ -7,13 +7,13 @@ import numpy as np
 
 from harness.core.ordering import unit_ranks
 from harness.selection.newton import Design, Expansion
-from harness.selection.problem import Column, Problem
+from harness.selection.problem import OofColumn, Problem
 from harness.selection.scoring import Score
 
 PENALTIES = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0)
 
 
-class Ensemble:
+class Stack:
     """The meta-learner is fitted on advisers and members, then projected onto the members alone.
 
     Advisers are candidates that `curate` dropped. They never predict, but the members' weights reproduce
@@ -23,8 +23,8 @@ class Ensemble:
     def __init__(
         self,
         problem: Problem,
-        members: Sequence[Column] = (),
-        advisers: Sequence[Column] = (),
+        members: Sequence[OofColumn] = (),
+        advisers: Sequence[OofColumn] = (),
         penalty: float | None = None,
         non_negative: bool = False,
         near: Expansion | None = None,
@@ -41,7 +41,7 @@ class Ensemble:
         problem, design = self.problem, self.design
         point = np.zeros(design.width)
         if problem.task.kind != "regression":
-            level = problem.family.link(problem.response.mean(axis=1, keepdims=True, dtype=np.float64))[:, 0]
+            level = problem.loss.link(problem.response.mean(axis=1, keepdims=True, dtype=np.float64))[:, 0]
             point[: design.intercepts] = level if len(level) == 1 else level[:-1] - level[-1]
         usable = [(index, column) for index, column in enumerate(design.columns) if column.calibrated]
         for index, column in usable:
@@ -104,7 +104,7 @@ class Ensemble:
     def ranks(self) -> np.ndarray:
         return unit_ranks(self.eta if self.problem.task.outputs == 1 else self.problem.rates(self.eta))
 
-    def with_member(self, column: Column) -> "Ensemble":
+    def with_member(self, column: OofColumn) -> "Stack":
         """This stack and one more, at the same penalty."""
         members = (*self.members, column)
         if column in self.advisers:
@@ -112,11 +112,11 @@ class Ensemble:
             return self.rearranged(members, others, self.penalty)
         design = Design(self.problem, (*self.advisers, *members))
         near = design.expand(np.append(self.fitted.point, 0.0), known=self.fitted)
-        return Ensemble(self.problem, members, self.advisers, self.penalty, self.non_negative, near)
+        return Stack(self.problem, members, self.advisers, self.penalty, self.non_negative, near)
 
     def rearranged(
-        self, members: Sequence[Column], advisers: Sequence[Column], penalty: float | None = None
-    ) -> "Ensemble":
+        self, members: Sequence[OofColumn], advisers: Sequence[OofColumn], penalty: float | None = None
+    ) -> "Stack":
         """A stack of some or all of the same columns, started from this one's fit."""
         first = self.design.intercepts
         places = [first + self.design.columns.index(column) for column in (*advisers, *members)]
@@ -128,9 +128,9 @@ class Ensemble:
             if self.non_negative:
                 point[first:] = np.maximum(point[first:], 0)
             near = Design(self.problem, (*advisers, *members)).expand(point)
-        return Ensemble(self.problem, members, advisers, penalty, self.non_negative, near)
+        return Stack(self.problem, members, advisers, penalty, self.non_negative, near)
 
-    def retuned(self) -> "Ensemble":
+    def retuned(self) -> "Stack":
         """The same stack with its penalty chosen again, as after every change."""
         retuned = self.rearranged(self.members, self.advisers)
         return self if retuned.penalty == self.penalty else retuned

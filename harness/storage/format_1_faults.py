@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from harness import usercode
 from harness.core.errors import UserError
 from harness.core.target import Task
 from harness.encoders import Native
 from harness.models import CatBoost, LightGBM, Sklearn, XGBoost
 from harness.models.booster import Booster
-from harness.parts import estimators, usercode
+from harness.parts import estimators
 from harness.parts.part import State
 
 _BY_PLACE = (

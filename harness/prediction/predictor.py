@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from harness import usercode
 from harness.core.errors import CandidateFailed, HarnessError, UserError, examples
-from harness.core.families import CLIP
+from harness.core.losses import CLIP
 from harness.core.modules import described
 from harness.core.target import Task, per_exposure, times_exposure
 from harness.encoders.pipeline import encode
-from harness.parts import usercode
 from harness.parts.matrix import scaled, without_codes
 from harness.parts.part import State, own_copy
+from harness.prediction.intake import Intake, TypedChunk
 from harness.tables.reading import Reading, Source, Table, find_column
 from harness.tables.schema import Column
 from harness.training import outside
 from harness.training.features import apply_function
 from harness.training.fitted import encoded, load_fit
-from harness.training.intake import Intake, TypedChunk
 
 THREADED_ROWS = 10_000  # fewer aren't worth a thread of their own
 FLAG = "unfamiliar"
@@ -165,7 +165,7 @@ class Predictor:
         return rates[model["run_id"]]
 
     def _combine(self, model: State, values: list[np.ndarray], chunk: TypedChunk) -> np.ndarray:
-        weights, family = [weight for _, weight in model["parts"]], self.task.family
+        weights, family = [weight for _, weight in model["parts"]], self.task.loss_function
         if "intercept" in model:
             links = [weight * family.link(one.T.astype(np.float64)) for weight, one in zip(weights, values)]
             return family.inverse(np.array(model["intercept"])[:, None] + np.sum(links, axis=0)).T

@@ -1,8 +1,8 @@
 """Why imported predictions may be too good, or point the wrong way."""
 
-from harness.core.records import Attempt
+from harness.core.results import Attempt
+from harness.session import Session
 from harness.storage.history import History
-from harness.workflows.session import Session
 
 NEAR_PERFECT = {"binary": 0.99, "multiclass": 0.99, "regression": 0.999}  # in gini, whatever the metric
 

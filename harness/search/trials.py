@@ -13,16 +13,16 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 from tqdm import tqdm
 
-from harness.candidate import Candidate
 from harness.core.errors import CandidateFailed, UserError
 from harness.core.predictions import Predictions
-from harness.selection.ensemble import Ensemble
+from harness.recipes.candidate import Candidate
 from harness.selection.judge import novelty, own_folds
-from harness.selection.problem import Column
+from harness.selection.problem import OofColumn
+from harness.selection.stack import Stack
+from harness.session import Session
 from harness.storage.ledger import is_dead, this_process
 from harness.training.crossval import CrossValidation
 from harness.training.jobs import seed_of
-from harness.workflows.session import Session
 
 EARLY_FOLDS = 2
 POLL_SECONDS = 0.3
@@ -72,14 +72,14 @@ def census(study: optuna.Study) -> tuple[int, int]:
     return finished, running
 
 
-def _early_value(stack: Ensemble, training: CrossValidation, own: bool) -> float:
+def _early_value(stack: Stack, training: CrossValidation, own: bool) -> float:
     """After the first folds: the score test of what it adds there, or its own score there."""
     folds, problem = list(range(EARLY_FOLDS)), stack.problem
     oof = training.predictions(folds).oof
-    column = Column(problem, "trial", Predictions(np.where(np.isnan(oof), np.nanmean(oof, axis=0), oof)))
+    column = OofColumn(problem, "trial", Predictions(np.where(np.isnan(oof), np.nanmean(oof, axis=0), oof)))
     if own:
         return problem.metric.sign * problem.score_rates(column.rates, folds).mean
-    early = Ensemble(problem.within(folds), stack.members, penalty=stack.penalty)
+    early = Stack(problem.within(folds), stack.members, penalty=stack.penalty)
     return novelty(early, early.with_member(column))
 
 
@@ -89,7 +89,7 @@ class Trials:
     study: optuna.Study
     base: Candidate
     space: Space
-    stack: Ensemble
+    stack: Stack
     own: bool  # the objective is the candidate's own score
     parent: str  # the session's MLflow run
 
@@ -138,7 +138,7 @@ class Trials:
             candidate = self.base.with_params(self.space.settings(trial.params))
             metrics = self._measure(trial, self.session.cross_validation(candidate))
             state = TrialState.COMPLETE if "objective" in metrics else TrialState.PRUNED
-            tags = candidate.labels | {"verdict": state.name.lower()}
+            tags = candidate.tags | {"verdict": state.name.lower()}
         except CandidateFailed as error:
             trial.set_user_attr("error", str(error))
             tags = {"verdict": "failed", "error": str(error)}
@@ -157,7 +157,7 @@ class Trials:
             trial.report(early := _early_value(self.stack, training, self.own), EARLY_FOLDS)
             if trial.should_prune():
                 return {"early_value": early}
-        column = Column(problem, "trial", training.predictions())
+        column = OofColumn(problem, "trial", training.predictions())
         score = float(own_folds(column)[0][problem.scored].mean())
         gain, error = self.stack.with_member(column).score.gain_over(self.stack.score, problem.metric)
         objective = problem.metric.sign * score if self.own else gain

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import UserError
+from harness.prediction.predictor import Predictor
 from harness.tables.reading import Reading, Table
-from harness.training.predictor import Predictor
 
 _SERVED_CSV = "served_csv"
 

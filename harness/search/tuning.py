@@ -11,17 +11,18 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
-from harness.candidate import Candidate
 from harness.core.errors import CandidateFailed, UserError
 from harness.core.files import hash_of
-from harness.core.records import Attempt
+from harness.core.results import Attempt
+from harness.recipes import loading
+from harness.recipes.candidate import Candidate
+from harness.recipes.loading import Named
+from harness.recipes.source import tuned_source, write_candidate
+from harness.search.trials import Space, Trials, census
+from harness.session import Session
 from harness.storage.history import History
 from harness.storage.studies import study_storage
-from harness.workflows import candidates, vet
-from harness.workflows.candidates import Named
-from harness.workflows.session import Session
-from harness.workflows.source import tuned_source, write_candidate
-from harness.workflows.trials import Space, Trials, census
+from harness.workflows import vet
 
 DEFAULT_TRIALS = 30
 
@@ -73,7 +74,7 @@ def tune(
     session: Session, what: Any, trials: int | None, budget: float | None, objective: str, started: float
 ) -> Tuning:
     """`trials` is the session's total, so the same command again goes on, or finds its work done."""
-    named = candidates.load(session.root, what)
+    named = loading.load(session.root, what)
     base = named.recipe
     if not isinstance(base, Candidate) or not base.space:
         raise UserError(
@@ -112,7 +113,7 @@ def _conclude(session: Session, study: optuna.Study, named: Named, space: Space,
     best = replace(named.recipe.with_params(settings), name=None)
     source = tuned_source(named, best, settings, f"{named.name}, tuned: the best of {count} trials.")
     file = write_candidate(session.root, f"{named.name}_tuned", source) if source else None
-    winner = replace(candidates.load(session.root, file or best, None if file else f"{named.name}_tuned"), tries=count)
+    winner = replace(loading.load(session.root, file or best, None if file else f"{named.name}_tuned"), tries=count)
     assert isinstance(winner.recipe, Candidate)
     study.set_user_attr(
         "winners", sorted({*study.user_attrs.get("winners", ()), session.cross_validation(winner.recipe).key})

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from harness.candidate import SKLEARN_DEFAULTS, Candidate, Recipe
 from harness.core.errors import UserError, unknown
 from harness.core.files import existing
-from harness.parts.usercode import run_file
+from harness.recipes.base import Recipe
+from harness.recipes.candidate import SKLEARN_DEFAULTS, Candidate
+from harness.usercode import run_file
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ import numpy as np
 from optuna.distributions import FloatDistribution, IntDistribution
 
 from harness import encoders, models, resamplers
-from harness.candidate import Candidate
 from harness.core.errors import NotApplicable
+from harness.dataset.training_data import TrainingData
 from harness.models.booster import MOST_ROUNDS, Booster
-from harness.training.data import TrainingData
+from harness.recipes.candidate import Candidate
 
 MANY_LEVELS, MANY_ROWS = 30, 120_000
 ROWS_TIMES_ROUNDS = 3e7  # a booster's first try; a strong signal would keep it learning for thousands of rounds
 
 
 @dataclass(frozen=True)
-class Family:
+class Prospect:
     name: str
     candidate: Candidate
     worth: float
@@ -56,7 +56,7 @@ def _distribution(bounds: list[Any]) -> Any:
     return (IntDistribution if isinstance(low, int) else FloatDistribution)(low, high, log=low > 0 and high / low > 5)
 
 
-def families(data: TrainingData) -> list[Family]:
+def prospects(data: TrainingData) -> list[Prospect]:
     """Those that apply, by expected gain per second."""
     portfolio = tomllib.loads(Path(__file__).with_name("portfolio.toml").read_text("utf-8"))
     present, task, found = traits(data), data.target.task, []
@@ -84,19 +84,19 @@ def families(data: TrainingData) -> list[Family]:
         worth = entry["worth"] * np.prod(
             [factor for trait, factor in entry.get("more", {}).items() if trait in present]
         )
-        found.append(Family(name, candidate, float(worth), entry["cost"] * cells + entry.get("start", 0.1)))
-    return sorted(found, key=lambda family: -family.worth / family.cost)
+        found.append(Prospect(name, candidate, float(worth), entry["cost"] * cells + entry.get("start", 0.1)))
+    return sorted(found, key=lambda prospect: -prospect.worth / prospect.cost)
 
 
-def variation(family: Family, number: int, rng: np.random.Generator) -> Candidate:
-    """The family's candidate with settings drawn from its space. Each further one may boost for longer."""
-    rounds = getattr(family.candidate.model, "max_rounds", None)
+def variation(prospect: Prospect, number: int, rng: np.random.Generator) -> Candidate:
+    """The prospect's candidate with settings drawn from its space. Each further one may boost for longer."""
+    rounds = getattr(prospect.candidate.model, "max_rounds", None)
     settings: dict[str, float] = {"model__max_rounds": min(rounds * number, MOST_ROUNDS)} if rounds else {}
-    for path, bounds in family.candidate.space.items():
+    for path, bounds in prospect.candidate.space.items():
         value = (
             np.exp(rng.uniform(np.log(bounds.low), np.log(bounds.high)))
             if bounds.log
             else rng.uniform(bounds.low, bounds.high)
         )
         settings[path] = round(value) if isinstance(bounds, IntDistribution) else float(f"{value:.2g}")
-    return family.candidate.with_params(settings)
+    return prospect.candidate.with_params(settings)

@@ -1,4 +1,4 @@
-"""`search`: vets the portfolio, varies the families that pay, and curates, all within a budget."""
+"""`search`: vets the portfolio, varies the prospects that pay, and curates, all within a budget."""
 
 import math
 import signal
@@ -14,14 +14,16 @@ import numpy as np
 from harness.core.errors import CandidateFailed, UserError
 from harness.core.metrics import BuiltIn
 from harness.core.predictions import Predictions
-from harness.core.records import Attempt, Status
+from harness.core.results import Attempt, Status
+from harness.recipes.loading import Named
+from harness.search import portfolio
+from harness.search.portfolio import Prospect
 from harness.selection.scoring import RESAMPLES
+from harness.session import Session
 from harness.training.jobs import seed_of
-from harness.workflows import curate, portfolio, verdicts, vet
-from harness.workflows.candidates import Named
-from harness.workflows.portfolio import Family
-from harness.workflows.session import Session
-from harness.workflows.submissions import Submission, to_train
+from harness.vetting import verdicts
+from harness.workflows import curate, vet
+from harness.workflows.submissions import Applicant, to_train
 
 SAFETY = 4  # until something has been timed here, a cost may be this many times its estimate
 
@@ -30,58 +32,64 @@ class Proposer:
     """Chooses what to train next from the record alone, so a second search goes on where the first stopped."""
 
     def __init__(self, session: Session) -> None:
-        self.session, self.families = session, portfolio.families(session.data)
+        self.session, self.prospects = session, portfolio.prospects(session.data)
         self.attempts = list(session.ledger.history().latest())
         self.proposed = {attempt.key for attempt in self.attempts}
-        self.untried = list(self.families)
-        self.drawn = {family.name: len(self._of(family)) for family in self.families}
+        self.untried = list(self.prospects)
+        self.drawn = {prospect.name: len(self._of(prospect)) for prospect in self.prospects}
         self.rng = np.random.default_rng(seed_of(session.config.seed, len(self.attempts)))
 
-    def _of(self, family: Family) -> list[Attempt]:
-        return [one for one in self.attempts if one.candidate.partition("~")[0].partition("-")[0] == family.name]
+    def _of(self, prospect: Prospect) -> list[Attempt]:
+        return [one for one in self.attempts if one.candidate.partition("~")[0].partition("-")[0] == prospect.name]
 
-    def _measured(self, family: Family) -> list[float]:
-        return [one.core_seconds for one in self._of(family) if one.core_seconds]
+    def _measured(self, prospect: Prospect) -> list[float]:
+        return [one.core_seconds for one in self._of(prospect) if one.core_seconds]
 
-    def cost(self, family: Family) -> float:
-        """Core-seconds: as measured for this family, or else scaled by how the others have turned out."""
-        if own := self._measured(family):
+    def cost(self, prospect: Prospect) -> float:
+        """Core-seconds: as measured for this prospect, or else scaled by how the others have turned out."""
+        if own := self._measured(prospect):
             return 1.5 * float(np.mean(own))  # variations learn more slowly
-        ratios = [seconds / other.cost for other in self.families for seconds in self._measured(other)]
-        return family.cost * float(np.median(ratios) if ratios else 1.0)
+        ratios = [seconds / other.cost for other in self.prospects for seconds in self._measured(other)]
+        return prospect.cost * float(np.median(ratios) if ratios else 1.0)
 
-    def _promise(self, family: Family, weights: dict[str, float]) -> float:
+    def _promise(self, prospect: Prospect, weights: dict[str, float]) -> float:
         """What its members weigh in the stack and how near it is to the best, per second and per try so far."""
-        judged = [one for one in self._of(family) if one.verdict]
-        if not judged or not family.candidate.space:
+        judged = [one for one in self._of(prospect) if one.verdict]
+        if not judged or not prospect.candidate.space:
             return 0.0
         sign = self.session.scoring_metric.sign
         best = max(sign * one.score for one in self.attempts if one.verdict)
         nearness = max(math.exp((sign * one.score - best) / max(one.score_se, 1e-12)) for one in judged)
         paying = sum(max(weights.get(one.candidate, 0), 0) for one in judged) + 0.3 * nearness + 0.01
-        return paying / self.cost(family) ** 0.5 / max(self.drawn[family.name], 1)
+        return paying / self.cost(prospect) ** 0.5 / max(self.drawn[prospect.name], 1)
 
-    def next(self, core_seconds: float, first: bool) -> tuple[Submission, float] | None:
+    def next(self, core_seconds: float, first: bool) -> tuple[Applicant, float] | None:
         """A candidate that should finish in time, with its cost. The `first` is a safe one, or the cheapest."""
-        fitting = [family for family in self.untried if self.cost(family) < core_seconds / (SAFETY if first else 1)]
-        for family in fitting or (sorted(self.untried, key=self.cost) if first else []):
-            self.untried.remove(family)
-            if submission := self._new(Named(family.name, family.candidate)):
-                self.drawn[family.name] += 1
-                return submission, self.cost(family)
+        fitting = [
+            prospect for prospect in self.untried if self.cost(prospect) < core_seconds / (SAFETY if first else 1)
+        ]
+        for prospect in fitting or (sorted(self.untried, key=self.cost) if first else []):
+            self.untried.remove(prospect)
+            if submission := self._new(Named(prospect.name, prospect.candidate)):
+                self.drawn[prospect.name] += 1
+                return submission, self.cost(prospect)
         weights = {member.name: member.weight for member in self.session.ledger.history().stack.members}
         options = [
-            (self._promise(family, weights), family) for family in self.families if self.cost(family) < core_seconds
+            (self._promise(prospect, weights), prospect)
+            for prospect in self.prospects
+            if self.cost(prospect) < core_seconds
         ]
-        promise, family = max(options, key=lambda option: option[0], default=(0.0, self.families[0]))
+        promise, prospect = max(options, key=lambda option: option[0], default=(0.0, self.prospects[0]))
         for _ in range(20 if promise > 0 else 0):
-            self.drawn[family.name] += 1
-            number = self.drawn[family.name]
-            if submission := self._new(Named(f"{family.name}~{number}", portfolio.variation(family, number, self.rng))):
-                return submission, self.cost(family)
+            self.drawn[prospect.name] += 1
+            number = self.drawn[prospect.name]
+            if submission := self._new(
+                Named(f"{prospect.name}~{number}", portfolio.variation(prospect, number, self.rng))
+            ):
+                return submission, self.cost(prospect)
         return None
 
-    def _new(self, named: Named) -> Submission | None:
+    def _new(self, named: Named) -> Applicant | None:
         submission = to_train(self.session, named)
         if submission.attempt.key in self.proposed:
             return None
@@ -122,7 +130,7 @@ class _Search:
     def __init__(self, session: Session, deadline: float, report: Callable[[Attempt], None]) -> None:
         self.session, self.deadline, self.report = session, deadline, report
         self.trainer, self.proposer = vet.Trainer(session), Proposer(session)
-        self.running: dict[Future[Predictions], tuple[Submission, float]] = {}
+        self.running: dict[Future[Predictions], tuple[Applicant, float]] = {}
 
     def time_left(self) -> float:
         session, attempts = self.session, self.proposer.attempts
@@ -131,7 +139,7 @@ class _Search:
         closing = _closing_seconds(session, len(attempts) + 1) + refits / session.executor.cores
         return self.deadline - time.time() - closing
 
-    def _owed(self, submission: Submission, cost: float) -> float:
+    def _owed(self, submission: Applicant, cost: float) -> float:
         """The core-seconds that it still needs: by its own pace, once a fit has shown that."""
         done, total = self.trainer.progress.get(submission.attempt.key, (0, 1))
         spent = submission.training.core_seconds if submission.training else 0

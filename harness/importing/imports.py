@@ -13,18 +13,18 @@ import pyarrow as pa
 from harness.core.errors import UserError, examples
 from harness.core.files import existing, hash_of, hash_of_file
 from harness.core.predictions import Predictions
-from harness.core.records import Attempt
+from harness.core.results import Attempt
 from harness.core.target import times_exposure
 from harness.dataset import labels, targets
+from harness.importing import scales, units
+from harness.importing.pairing import stem
+from harness.session import Session
 from harness.tables.cells import NUMBER
 from harness.tables.ids import align, id_text
 from harness.tables.reading import SUFFIXES, UNNAMED, Table, find_column
 from harness.tables.schema import Column
 from harness.tables.values import Reader
-from harness.workflows import scales, units
-from harness.workflows.pairing import stem
-from harness.workflows.session import Session
-from harness.workflows.submissions import Submission
+from harness.workflows.submissions import Applicant
 
 _LABELS, _FOLDS = (("target", "label", "y", "y_true", "true", "actual"), ("fold", "kfold", "fold_id", "cv_fold"))
 _INDEXES = ("index", "id", "row_id", "rownames")
@@ -199,7 +199,7 @@ def _models(session: Session, file: _File) -> dict[str, list[str]]:
     return scales.find_models(frame, file.reader, session.data.target.task, file.label)
 
 
-def submissions(session: Session, files: Files) -> list[Submission]:
+def submissions(session: Session, files: Files) -> list[Applicant]:
     """One for each model in the file."""
     rows, target = session.rows, session.data.target
     file = _read(session, files.oof, "The OOF predictions")
@@ -234,5 +234,5 @@ def submissions(session: Session, files: Files) -> list[Submission]:
         key = hash_of(session.data.rows_hash, oof, marks, (recipe["test"] or {}).get("values"))
         attempt = Attempt(name, key, origin="imported", family="imported", marks=marks, notes=notes)
         params = {"file": file.label, "column": ", ".join(columns), "scale": scale.kind}
-        made.append(Submission(attempt, recipe, Predictions(oof, scale.calibrated), params, trusted=files.trusted))
+        made.append(Applicant(attempt, recipe, Predictions(oof, scale.calibrated), params, trusted=files.trusted))
     return made

@@ -147,7 +147,7 @@ class Curation:
 
 
 @dataclass(frozen=True)
-class Stack:
+class StackVersion:
     """One immutable version. Version 0 is the empty stack."""
 
     version: int = 0
@@ -186,7 +186,7 @@ class Stack:
         return rows
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Stack":
+    def from_dict(cls, values: dict[str, Any]) -> "StackVersion":
         nested: dict[str, Any] = {
             "members": [Member(**member) for member in values["members"]],
             "joined": values["joined"] and Attempt.from_dict(values["joined"]),
@@ -200,7 +200,7 @@ class Stack:
 class Status:
     """The current stack, and the latest attempt of every candidate. The stack's fields read as its own."""
 
-    stack: Stack
+    stack: StackVersion
     metric: str
     attempts: Attempts
     holdout_looks: int = 0

@@ -3,12 +3,12 @@
 import numpy as np
 
 from harness.core.errors import UserError
-from harness.core.target import Target
+from harness.core.target import Labels
 
 LEVEL = 0.25  # how far, in logarithms, an honest model's total may be from the actual one
 
 
-def are_rates(values: np.ndarray, target: Target, label: str) -> bool:
+def are_rates(values: np.ndarray, target: Labels, label: str) -> bool:
     """Told from the totals of the shorter and of the longer rows, which only the right unit matches in both."""
     exposure = target.exposure
     assert exposure is not None
@@ -37,7 +37,7 @@ def are_rates(values: np.ndarray, target: Target, label: str) -> bool:
 
 
 def require_same(
-    kind: str, oof: np.ndarray, target: Target, test: np.ndarray, test_exposure: np.ndarray | None, label: str
+    kind: str, oof: np.ndarray, target: Labels, test: np.ndarray, test_exposure: np.ndarray | None, label: str
 ) -> None:
     """Refuses test predictions whose mean rate matches the OOF predictions' only in the other unit."""
     if target.exposure is None or test_exposure is None or len(test) < 20:

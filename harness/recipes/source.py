@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from harness.candidate import Candidate, Recipe
+from harness import usercode
 from harness.core.errors import UserError
 from harness.core.files import hash_of, write_whole
 from harness.core.modules import is_users
 from harness.models import Sklearn
-from harness.parts import usercode
-from harness.parts.contents import Contents
 from harness.parts.part import Part
-from harness.workflows.candidates import Named, load_file
-from harness.workflows.session import Session
+from harness.recipes.base import Recipe
+from harness.recipes.candidate import Candidate
+from harness.recipes.loading import Named, load_file
+from harness.session import Session
+from harness.usercode.contents import Contents
 
 _SUMMARY = "# Made in Python, from code that recipe.pkl holds:\n# "
 _LOADER = '''"""The recipe as it was vetted, with its code. To change a setting, add `.with_params({{...}})`."""

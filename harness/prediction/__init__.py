@@ -1,0 +1,1 @@
+"""The tree of predictors, and what takes new rows through it."""

@@ -1,0 +1,1 @@
+"""Recipes, and the candidate files that hold them."""

@@ -68,7 +68,9 @@ def run(bench):
             OofColumn(problem, name, Predictions(pool["oof"][:, [place]])) for place, name in enumerate(pool["names"])
         ]
         stacks = [
-            curation.vet_in_turn(Stack(problem), [(columns[place], 1) for place in rng.permutation(len(columns))], 1.0)
+            curation.vet_in_turn(
+                Stack(problem), [curation.Arrival(columns[place]) for place in rng.permutation(len(columns))]
+            )
             for _ in range(3)
         ]
         own = [gini(pool["y"], one) for one in pool["oof"].T]

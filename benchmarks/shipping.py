@@ -10,21 +10,20 @@ from benchmarks.measure import harness, timed
 from benchmarks.tables import PORTO_TEST_ROWS, porto_like
 from harness import Blend, Workspace, usercode
 from harness.encoders.pipeline import encode
-from harness.prediction.predictor import leaves
 from harness.session import Session
 from harness.tables.reading import Table
 from harness.tables.schema import Column
 from harness.tables.values import Reader
-from harness.workflows.predict import bundle
+from harness.workflows.choice import Request, predictor_for
 
 
 def own_calls(folder, test):
     """Seconds inside the libraries' predict alone, on all cores, with the rows already encoded."""
     total = 0.0
-    for leaf in leaves(bundle(Session(folder), None, None)["model"]):
-        candidate = usercode.loads(leaf["candidate"])
-        typed = Reader(Table(test)).frame(test, [Column(**stored) for stored in leaf["schema"]])
-        for group in leaf["groups"]:
+    for member in predictor_for(Session(folder), Request()).root.inputs:
+        candidate = member.candidate
+        typed = Reader(Table(test)).frame(test, [Column(**stored) for stored in member.schema])
+        for group in member.groups:
             table = np.ascontiguousarray(
                 encode(candidate.encoders, usercode.loads(group["encoding"])["states"], typed).table()
             )

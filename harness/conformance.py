@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from harness.core.target import Labels, Task
 from harness.encoders import Encoder
 from harness.encoders.pipeline import fit_encoders
 from harness.parts.part import Context
-from harness.prediction.predictor import Trained
+from harness.prediction.node import Batch
+from harness.prediction.trained import Trained
 from harness.recipes.candidate import Candidate
 from harness.resamplers import Resampler
 from harness.session import Session
@@ -82,22 +84,22 @@ def _signal(target: Labels, predicted: np.ndarray) -> float:
 def _check_task(candidate: Candidate, task: str, thorough: bool) -> None:
     table = untidy_table(task)
     with tempfile.TemporaryDirectory() as folder, _session(Path(folder), table) as session:
-        training, target = session.cross_validation(candidate), session.data.target
+        training, target = session.workshop.cross_validation(candidate), session.tables.data.target
         oof = training.predictions().oof
         _require(_signal(target, oof) > 0.3, f"it learns too little of a plain {task} signal")
         level = np.abs(oof.mean(axis=0) - target.indicators().mean(axis=1)).max()
         _require(level < 0.12 * target.indicators().std(), f"its mean {task} prediction is {level:.3f} off")
-        _check_new_rows(Trained(training.recipe | {"groups": training.models()}, target.task), session.data.frame)
+        _check_new_rows(replace(Trained.of(training), groups=training.models()), session.tables.data.frame)
         if thorough:
             session.cache.trim(0)
             _require(
-                np.array_equal(session.cross_validation(candidate).predictions().oof, oof),
+                np.array_equal(session.workshop.cross_validation(candidate).predictions().oof, oof),
                 "it doesn't repeat: draw from context.rng or context.seed",
             )
     if thorough:
         shuffled = table.assign(y=np.random.default_rng(0).permutation(table["y"]))
         with tempfile.TemporaryDirectory() as folder, _session(Path(folder), shuffled) as session:
-            found = _signal(session.data.target, session.cross_validation(candidate).predictions().oof)
+            found = _signal(session.tables.data.target, session.workshop.cross_validation(candidate).predictions().oof)
             _require(abs(found) < 0.13, f"it reaches a gini of {found:.2f} on shuffled labels")
 
 
@@ -111,8 +113,10 @@ def _check_new_rows(trained: Trained, frame: pd.DataFrame) -> None:
     rows = frame[:60].assign(a=frame["a"][:60].mask(np.arange(60) == 0))
     rows["city"] = pd.Categorical(["Atlantis", "Atlantis", None, *frame["city"][3:60]])
 
+    trained.load()
+
     def predict(some: pd.DataFrame) -> np.ndarray:
-        return trained.predict_group(0, trained.prepare(some.reset_index(drop=True)))
+        return trained.predict(Batch(some.reset_index(drop=True), inputs=()))
 
     together = predict(rows)
     _require(np.isfinite(together).all(), "it predicts NaN for an unseen level or a newly missing value")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from harness import Workspace
-from harness.storage.stores import LocalStore
+from harness.storage.local import LocalStore
 from tests.support import LINEAR, TREES, make_table
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 def new_workspace(tmp_path_factory):
     """Makes workspaces. Each starts from a copy of an empty MLflow database, which saves creating its schema."""
     template, numbers = tmp_path_factory.mktemp("template"), itertools.count()
-    with LocalStore(template, "unused").client():
+    with LocalStore(template).client():
         pass
 
     def make(table=None, target="y", folder=None, **options):

@@ -57,7 +57,7 @@ def typed(source, kinds=None, missing=(), **reading):
 def out_of_fold(workspace, candidate, folds=None):
     """A candidate's OOF predictions, with no verdict and no record."""
     with Session(workspace.root) as session:
-        return session.cross_validation(load(workspace.root, candidate).recipe).predictions(folds).oof
+        return session.workshop.cross_validation(load(workspace.root, candidate).recipe).predictions(folds).oof
 
 
 def noisy_truth(y, strength=1.0, seed=0):

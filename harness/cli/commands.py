@@ -158,10 +158,27 @@ def status(adjusted: bool, as_json: bool) -> None:
 @harness.command()
 @max_members_option
 @click.option("--non-negative", is_flag=True, help="Keep every weight at or above zero, from now on.")
+@click.option("--with-dry-runs", is_flag=True, help="Also choose from candidates that have had only a dry run.")
 @json_option
-def curate(max_members: int | None, non_negative: bool, as_json: bool) -> None:
+def curate(as_json: bool, **options: Any) -> None:
     """Choose the best stack from everything vetted."""
-    show(Workspace().curate(max_members, non_negative), as_json)
+    show(Workspace().curate(**options), as_json)
+
+
+@harness.command()
+@training_options
+@json_option
+def refit(scheduler: str | None, time_limit: float | None, as_json: bool) -> None:
+    """Train the members again on the table as it is now."""
+    show(Workspace(".", scheduler, time_limit).refit(), as_json)
+
+
+@harness.command()
+@click.argument("candidates", nargs=-1, required=True)
+@json_option
+def discard(candidates: tuple[str, ...], as_json: bool) -> None:
+    """Put candidates away until they are vetted again."""
+    show(Workspace().discard(*candidates), as_json)
 
 
 @harness.command()

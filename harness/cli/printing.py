@@ -84,7 +84,7 @@ def status_text(status: Status, with_attempts: bool) -> str:
 
 
 def evaluation_text(result: Evaluation) -> str:
-    lines = [result.headline]
+    lines = [result.headline, *result.notes]
     if len(result.members) > 1:
         lines += [
             f"Against its best member, {result.best_member}: {plus_minus(result.lead, result.lead_se)}.",

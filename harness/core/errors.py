@@ -18,11 +18,24 @@ class NotApplicable(UserError):
 
 
 class CandidateFailed(HarnessError):
-    """A candidate raised, crashed or ran out of time while it trained."""
+    """A candidate raised, crashed or ran out of time while it trained.
+
+    Args:
+        message: The cause, with the file and line if it was in your code.
+        trace: The whole traceback.
+    """
 
     def __init__(self, message: str, trace: str = "") -> None:
         super().__init__(message)
         self.trace = trace
+
+
+class NotConverged(CandidateFailed):
+    """The meta-learner found no fit. In a verdict, that ends only the one candidate."""
+
+
+class Damaged(HarnessError):
+    """A file of the record is lost or can't be read."""
 
 
 class UnfamiliarRows(UserWarning):

@@ -9,7 +9,7 @@ import numpy as np
 from harness.core.errors import UserError, unknown
 from harness.core.modules import described
 from harness.core.ordering import Ordering
-from harness.core.target import KINDS, Labels, per_exposure
+from harness.core.target import KINDS, Labels, Task, per_exposure
 
 Measured = tuple[float, np.ndarray | None]
 _TINY = 1e-15
@@ -19,8 +19,12 @@ _TINY = 1e-15
 class Metric:
     """A user's own metric: `function(y_true, y_pred)`, with `sample_weight=` where rows have weights.
 
-    `y_pred` holds amounts, the positive class's probability, or a column for each class in sorted order. `labels`
-    says whether `y_true` holds the table's "own" labels or class "numbers"; by default the function is tried on both.
+    Args:
+        function: Gives the score. `y_pred` holds amounts, the positive class's probability, or a column for each
+            class in sorted order.
+        greater_is_better: False for a loss.
+        name: What results call it. By default, the name that it has in its file.
+        labels: Whether `y_true` holds the table's "own" labels or class "numbers". By default both are tried.
     """
 
     function: Callable[..., Any]
@@ -117,6 +121,15 @@ def gini_error(target: Labels) -> float:
         errors.append(np.sqrt(pull @ pull / 3) / (pull @ best_place or np.inf))
     shares = np.bincount(target.y, minlength=len(errors)) if len(errors) > 1 else None
     return float(np.average(errors, weights=shares))
+
+
+def gini_of_any_task(target: Labels, predicted: np.ndarray) -> float:
+    """For several classes, the mean of each one's against the rest, by their sizes."""
+    if target.task.outputs == 1:
+        return gini(target, predicted)[0]
+    one_against_rest = [Labels(Task("binary"), y.astype(np.int8), target.weight) for y in target.indicators()]
+    scores = [gini(labels, predicted[:, [place]])[0] for place, labels in enumerate(one_against_rest)]
+    return float(np.average(scores, weights=np.bincount(target.y, minlength=len(scores))))
 
 
 def auc(target: Labels, predicted: np.ndarray) -> Measured:

@@ -14,6 +14,7 @@ from harness.core.files import whole_file
 from harness.core.folds import HOLDOUT, Folds
 from harness.core.metrics import Metric
 from harness.core.target import Task
+from harness.tables.ids import id_text
 
 FIXED_SETTINGS = (
     "target",
@@ -69,7 +70,24 @@ class Rows:
 
     @property
     def task(self) -> Task:
-        return Task(**self.identity["task"] | {"classes": tuple(self.identity["task"]["classes"])})
+        return task_in(self.identity)
+
+    def places_of(self, labels: np.ndarray, ids: pd.Series | None) -> np.ndarray:
+        """The places here of those of another table's rows that are the same rows.
+
+        Tables often number their rows alike, so ids count only if the labels agree too. Without ids, the labels
+        must be those of the whole table, of the rows outside the holdout or of the holdout, in order.
+        """
+        own, nothing = self.table["label"].to_numpy(), np.empty(0, np.intp)
+        if ids is not None and "id" in self.table:
+            places = pd.Index(id_text(self.table["id"])).get_indexer(id_text(ids))
+            shared, theirs = places[places >= 0], labels[places >= 0]
+            if len(shared) and np.ptp(theirs) > 0 and np.allclose(own[shared], theirs, rtol=1e-6, atol=0):
+                return shared
+        for rows in (np.arange(len(own)), np.flatnonzero(self.open), np.flatnonzero(~self.open)):
+            if len(rows) == len(labels) and np.allclose(own[rows], labels, rtol=1e-6, atol=0):
+                return rows
+        return nothing
 
     def require_same_settings(self, config: Config, metric: Metric | None = None) -> None:
         before, now = self.identity["settings"], fixed_settings(config)
@@ -86,6 +104,10 @@ class Rows:
                 f"{FILE}: {examples(changed)} changed since this stack began, so its scores wouldn't compare. "
                 f"{NEW_STACK}"
             )
+
+
+def task_in(identity: dict[str, Any]) -> Task:
+    return Task(**identity["task"] | {"classes": tuple(identity["task"]["classes"])})
 
 
 def fixed_settings(config: Config) -> dict[str, Any]:

@@ -34,7 +34,21 @@ class TrainingData:
             joblib.dump(self, scratch)
 
 
-@lru_cache(maxsize=2)
 def load_data(path: Path) -> TrainingData:
     """Memory-mapped, so that every worker on a machine shares one copy. The name says what the file holds."""
+    return _mapped(path, path.stat().st_size)
+
+
+@lru_cache(maxsize=2)
+def _mapped(path: Path, size: int) -> TrainingData:
+    """The size tells a file that has been cut short since from the one that was mapped."""
     return joblib.load(path, mmap_mode="r")
+
+
+def is_whole(path: Path) -> bool:
+    """Whether the file is there and can be loaded. The cache isn't synced to disk, so a power cut can cut it short."""
+    try:
+        load_data(path)
+    except Exception:  # unpickling part of a file can raise nearly anything
+        return False
+    return True

@@ -14,17 +14,18 @@ from harness.core.errors import UserError, examples
 from harness.core.files import existing, hash_of, hash_of_file
 from harness.core.predictions import Predictions
 from harness.core.results import Attempt
-from harness.core.target import times_exposure
+from harness.core.target import Labels, times_exposure
 from harness.dataset import labels, targets
 from harness.importing import scales, units
 from harness.importing.pairing import stem
-from harness.session import Session
+from harness.prediction.imported import Imported
+from harness.prediction.node import Applicant
+from harness.session.tables import Tables
 from harness.tables.cells import NUMBER
 from harness.tables.ids import align, id_text
 from harness.tables.reading import SUFFIXES, UNNAMED, Table, find_column
 from harness.tables.schema import Column
 from harness.tables.values import Reader
-from harness.workflows.submissions import Applicant
 
 _LABELS, _FOLDS = (("target", "label", "y", "y_true", "true", "actual"), ("fold", "kfold", "fold_id", "cv_fold"))
 _INDEXES = ("index", "id", "row_id", "rownames")
@@ -36,7 +37,6 @@ class Files:
     oof: Any
     test: Any = None
     allow_other_folds: bool = False
-    trusted: bool = False
     scale: str | None = None
 
 
@@ -70,11 +70,11 @@ class _File:
         return self.reader.read(self.frame, Column(name, NUMBER)).astype(np.float64)
 
 
-def _read(session: Session, source: Any, default_label: str) -> _File:
+def _read(tables: Tables, source: Any, default_label: str) -> _File:
     # The header and the delimiter that were given for the training table say nothing of someone else's file.
-    table = Table(source, replace(targets.reading_of(session.config), header=None, delimiter=None))
+    table = Table(source, replace(targets.reading_of(tables.config), header=None, delimiter=None))
     frame, ids = table.frame.copy(deep=False), None
-    if found := session.config.id and (find_column(session.config.id, frame) or find_column("id", frame)):
+    if found := tables.config.id and (find_column(tables.config.id, frame) or find_column("id", frame)):
         ids = frame.pop(found)
     indexes = [name for name in frame if name.startswith(UNNAMED) or name.lower() in _INDEXES or name in table.indexes]
     indexes = indexes if len(indexes) < frame.shape[1] else []
@@ -115,11 +115,11 @@ def _counts_rows(index: pd.Series, in_order: bool = True) -> bool:
     return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
-def _check_labels(session: Session, file: _File, places: np.ndarray) -> None:
+def _check_labels(tables: Tables, file: _File, places: np.ndarray) -> None:
     """Takes label columns out of the frame. A column named after the target may hold the predictions."""
-    task, frame, label = session.data.target.task, file.frame, file.label
-    expected, present = session.rows.table["label"].to_numpy(), places >= 0
-    for name in dict.fromkeys(filter(None, (find_column(name, frame) for name in (session.config.target, *_LABELS)))):
+    task, frame, label = tables.data.target.task, file.frame, file.label
+    expected, present = tables.rows.table["label"].to_numpy(), places >= 0
+    for name in dict.fromkeys(filter(None, (find_column(name, frame) for name in (tables.config.target, *_LABELS)))):
         if frame.shape[1] == 1 or (task.classes and frame[name].head(2000).nunique() > 3 * len(task.classes)):
             continue
         found = _class_numbers(frame[name], task.classes, label) if task.classes else file.numbers(name)
@@ -141,16 +141,16 @@ def _class_numbers(column: pd.Series, classes: tuple[str, ...], label: str) -> n
             raise UserError(f"{label}: {error}") from error
 
 
-def _check_folds(session: Session, frame: pd.DataFrame, places: np.ndarray, files: Files, label: str) -> list[str]:
+def _check_folds(tables: Tables, frame: pd.DataFrame, places: np.ndarray, files: Files, label: str) -> list[str]:
     """Takes a fold column out of the frame, and returns the marks that the candidate gets."""
     name = next(
-        filter(None, (find_column(name, frame) for name in (session.config.fold_column or "fold", *_FOLDS))), None
+        filter(None, (find_column(name, frame) for name in (tables.config.fold_column or "fold", *_FOLDS))), None
     )
     if name is None:
         return ["unknown folds"]
-    ours = session.rows.folds.of_row
+    ours = tables.rows.folds.of_row
     theirs = pd.factorize(frame.pop(name), use_na_sentinel=False)[0][places[ours >= 0]]
-    if len(np.unique(theirs * 1000 + ours[ours >= 0])) == len(np.unique(theirs)) == len(session.rows.folds):
+    if len(np.unique(theirs * 1000 + ours[ours >= 0])) == len(np.unique(theirs)) == len(tables.rows.folds):
         return []
     if not files.allow_other_folds:
         raise UserError(
@@ -177,62 +177,78 @@ class _TestSide:
     tie: dict[str, Any]  # what ties the values to rows: their ids, or the test table as it is now
     note: str | None
 
+    def values(self, columns: list[str]) -> np.ndarray:
+        return _values(self.file, columns, self.places, np.ones(len(self.places), bool))
 
-def _test_side(session: Session, source: Any) -> _TestSide:
-    file, config = _read(session, source, "The test predictions"), session.config
+
+def _test_side(tables: Tables, source: Any) -> _TestSide:
+    file, config = _read(tables, source, "The test predictions"), tables.config
     if config.test is None:
         tie = {"ids": None if file.ids is None else pa.array(file.ids), "table": None}
         return _TestSide(file, np.arange(len(file.frame)), tie, None)
-    wanted, count = session.test_ids
+    wanted, count = tables.test_ids
     everything = np.ones(count, bool)
     places, note = _places(file, wanted, everything, everything)
     if wanted is None:
-        return _TestSide(file, places, {"ids": None, "table": hash_of_file(session.root / config.test)}, note)
+        return _TestSide(file, places, {"ids": None, "table": hash_of_file(tables.root / config.test)}, note)
     return _TestSide(file, places, {"ids": pa.array(wanted), "table": None}, note)
 
 
-def _models(session: Session, file: _File) -> dict[str, list[str]]:
+def _models(tables: Tables, file: _File) -> dict[str, list[str]]:
     """Each model's columns, once those with a job in the workspace are set aside."""
-    jobs = [name for role, name in session.config.roles.items() if role != "target"]
+    jobs = [name for role, name in tables.config.roles.items() if role != "target"]
     found = {find_column(name, file.frame) for name in jobs}
     frame = file.frame[[name for name in file.frame if name not in found] or list(file.frame)[-1:]]
-    return scales.find_models(frame, file.reader, session.data.target.task, file.label)
+    return scales.find_models(frame, file.reader, tables.data.target.task, file.label)
 
 
-def submissions(session: Session, files: Files) -> list[Applicant]:
+def applicants(tables: Tables, files: Files) -> list[Applicant]:
     """One for each model in the file."""
-    rows, target = session.rows, session.data.target
-    file = _read(session, files.oof, "The OOF predictions")
+    rows = tables.rows
+    file = _read(tables, files.oof, "The OOF predictions")
     needed = rows.folds.of_row >= 0
-    places, note = _places(file, session.ids, needed, rows.open)
-    _check_labels(session, file, places)
-    marks = _check_folds(session, file.frame, places, files, file.label)
-    models = _models(session, file)
-    test = _test_side(session, files.test) if files.test is not None else None
-    test_columns = scales.match_models(models, _models(session, test.file), test.file.label) if test else {}
-    scored = target.take(needed[rows.open])
+    places, note = _places(file, tables.ids, needed, rows.open)
+    _check_labels(tables, file, places)
+    marks = _check_folds(tables, file.frame, places, files, file.label)
+    models = _models(tables, file)
+    test = _test_side(tables, files.test) if files.test is not None else None
+    test_columns = scales.match_models(models, _models(tables, test.file), test.file.label) if test else {}
     made = []
     for model, columns in models.items():
         raw = _values(file, columns, places, needed)
-        scale = scales.Scale.of(raw[needed], scored, files.scale, file.label)
-        values = scale.apply(raw, int(needed.sum()))
-        recipe: dict[str, Any] = {"test": None, "holdout": None, "per_exposure": scale.kind == "rate"}
+        test_values = test.values(test_columns[model]) if test else None
+        scale = scales.Scale.of(raw[needed], _scored(tables), files.scale, file.label)
+        node, oof = _on_our_scale(tables, scale, raw, test, test_values)
         notes = [text for text in (note, test and test.note, scale.note) if text]
-        if test:
-            raw_test = _values(test.file, test_columns[model], test.places, np.ones(len(test.places), bool))
-            scale.require_same(raw[needed], raw_test, test.file.label)
-            units.require_same(scale.kind, raw[needed], scored, raw_test, session.test_exposure, test.file.label)
-            recipe["test"] = test.tie | {"values": scale.apply(raw_test, len(raw_test))}
-        if not rows.open.all() and not np.isnan(values[~rows.open]).any():
-            recipe["holdout"] = values[~rows.open]
+        if node.holdout is not None:
             notes.append(
                 "It predicts the holdout too. Unless its model never trained on those rows, they are no longer sealed."
             )
-        values[~needed] = np.nan
-        oof = times_exposure(values[rows.open], target.exposure if scale.kind == "rate" else None)
+        key = hash_of(tables.data.rows_hash, oof, marks, node.test and node.test["values"])
         name = files.name if len(models) == 1 else model
-        key = hash_of(session.data.rows_hash, oof, marks, (recipe["test"] or {}).get("values"))
-        attempt = Attempt(name, key, origin="imported", family="imported", marks=marks, notes=notes)
+        attempt = Attempt(name, key, origin=node.kind, family=node.kind, marks=marks, notes=notes)
         params = {"file": file.label, "column": ", ".join(columns), "scale": scale.kind}
-        made.append(Applicant(attempt, recipe, Predictions(oof, scale.calibrated), params, trusted=files.trusted))
+        made.append(Applicant(attempt, node.itself, Predictions(oof, scale.calibrated), params=params))
     return made
+
+
+def _scored(tables: Tables) -> Labels:
+    """The labels of the rows that have OOF predictions."""
+    return tables.data.target.take(tables.data.folds.of_row >= 0)
+
+
+def _on_our_scale(
+    tables: Tables, scale: scales.Scale, raw: np.ndarray, test: _TestSide | None, raw_test: np.ndarray | None
+) -> tuple[Imported, np.ndarray]:
+    """One model's node and OOF predictions, from its values for every row of the training and the test table."""
+    is_open, needed = tables.rows.open, tables.rows.folds.of_row >= 0
+    values = scale.apply(raw, int(needed.sum()))
+    node = Imported(task=tables.rows.task, per_exposure=scale.kind == "rate")
+    if test and raw_test is not None:
+        scale.require_same(raw[needed], raw_test, test.file.label)
+        units.require_same(scale.kind, raw[needed], _scored(tables), raw_test, tables.test_exposure, test.file.label)
+        node = replace(node, test=test.tie | {"values": scale.apply(raw_test, len(raw_test))})
+    if not is_open.all() and not np.isnan(values[~is_open]).any():
+        node = replace(node, holdout=values[~is_open])
+    values[~needed] = np.nan
+    return node, times_exposure(values[is_open], tables.data.target.exposure if node.per_exposure else None)

@@ -3,22 +3,24 @@
 Two models that agree on the training rows agree on the test rows too, unless a file is flipped, scaled or out of order.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
 
-from harness.core.errors import HarnessError, examples
+from harness.core.errors import HarnessError, UserError, examples
 from harness.core.results import Attempt
 from harness.core.target import per_exposure
-from harness.parts.part import State
+from harness.importing import imports
+from harness.prediction.imported import Imported, imported_in
+from harness.prediction.kinds import KINDS
+from harness.prediction.node import Applicant, Node
 from harness.session import Session
+from harness.storage.history import History
 from harness.tables.ids import id_text
-from harness.workflows.predict import predictor_of
-from harness.workflows.submissions import Applicant
 
 ROWS = 2000  # of each side, which gives a correlation to within 0.03
 MOST_WITNESSES = 3
@@ -43,14 +45,13 @@ class Witness:
     is_trained: bool = False
 
 
-def cross_check(session: Session, submission: Applicant, unjudged: Iterable[Applicant]) -> None:
-    """Gives the submission a doubt if most of the witnesses that can tell speak against it."""
-    own = _imported(session, submission.attempt, submission.recipe, submission)
-    others = (one for one in _witnesses(session, unjudged) if one is not own)
-    votes = ((witness, _vote(own, witness)) for witness in islice(others, 2 * MOST_WITNESSES))
+def _hear(applicant: Applicant, own: Witness, others: Iterable[Witness]) -> None:
+    """Gives the applicant a doubt if most of the witnesses that can tell speak against it."""
     heard: list[tuple[Witness, str]] = []
-    for witness, vote in votes:
-        heard += [(witness, vote)] if vote else []
+    for witness in islice(others, 2 * MOST_WITNESSES):
+        vote = _vote(own, witness)
+        if vote:
+            heard.append((witness, vote))
         if len(heard) == MOST_WITNESSES or (vote and witness.is_trained):
             break
     against = [(witness.name, vote) for witness, vote in heard if vote != AGREE]
@@ -58,13 +59,13 @@ def cross_check(session: Session, submission: Applicant, unjudged: Iterable[Appl
         return
     names, how = examples(name for name, _ in against), against[0][1]
     if 2 * len(against) > len(heard):
-        submission.doubt = (
+        applicant.doubt = (
             f"its test predictions {how} those of {names}, though their OOF predictions agree, {_CAUSES[how]}. "
             "Mend the test file or, if it is the right one, add --trust."
         )
     else:
         note = f"The test predictions of {names} {how} these and others'. Check that file."
-        submission.attempt = replace(submission.attempt, notes=[*submission.attempt.notes, note])
+        applicant.attempt = replace(applicant.attempt, notes=[*applicant.attempt.notes, note])
 
 
 def _vote(own: Witness, other: Witness) -> str | None:
@@ -102,61 +103,83 @@ def _places_among(oof: pd.Series, test: pd.Series) -> np.ndarray:
     return np.searchsorted(np.sort(oof), test) / len(oof)
 
 
-def _witnesses(session: Session, unjudged: Iterable[Applicant]) -> Iterator[Witness]:
-    """A member that was trained here, then the imports on record, then those of this command."""
-    history = session.ledger.history()
-    members = [history.attempts[member.run_id] for member in history.stack.members]
-    judged = [attempt for attempt in history.latest() if attempt.verdict]
-    trained = [attempt for attempt in (*members, *judged) if attempt.origin == "trained"]
-    for attempt in trained[:1] if session.config.test else ():
-        with suppress(HarnessError):  # the test table may lack its columns
-            yield _trained(session, attempt)
-    seen = set()
-    for attempt in sorted(judged, key=lambda attempt: attempt.held_back):
-        if attempt.origin == "imported" and attempt.key not in history.stack.removed:
-            recipe = {} if attempt.key in session.witnesses else session.recipe(attempt.run_id)
-            if attempt.key in session.witnesses or recipe["test"]:
-                seen.add(attempt.key)
-                yield _imported(session, attempt, recipe)
-    for other in unjudged:
-        if other.recipe["test"] and other.attempt.key not in seen:
-            yield _imported(session, other.attempt, other.recipe, other)
+class Witnesses:
+    """Finds other candidates' test predictions, and keeps a sample of each for the rest of the command."""
 
+    def __init__(self, session: Session) -> None:
+        self._session, self._tables = session, session.tables
+        self._by_key: dict[str, Witness | None] = {}  # None for one that has no test predictions
 
-def _oof_sample(session: Session, oof: np.ndarray) -> pd.DataFrame:
-    rows = session.problem.rows[:: max(len(session.problem.rows) // ROWS, 1)]
-    exposure = session.data.target.exposure
-    return pd.DataFrame(per_exposure(oof[rows], None if exposure is None else exposure[rows]))
+    def cross_check(self, applicants: Sequence[Applicant], later: Sequence[imports.Files]) -> None:
+        """Checks one file's models. Those of `later` files can be witnesses too."""
+        for applicant in applicants:
+            if own := self._of_applicant(applicant):
+                others = (one for one in self._all(applicants, later) if one and one is not own)
+                _hear(applicant, own, others)
 
+    def _all(self, applicants: Sequence[Applicant], later: Sequence[imports.Files]) -> Iterator[Witness | None]:
+        """A candidate that was trained here, then the imports on record, then those of this command."""
+        history = self._session.ledger.history()
+        judged = [attempt for attempt in history.latest if attempt.verdict]
+        trained = [attempt for attempt in (*history.members(), *judged) if KINDS[attempt.origin].is_trained]
+        imported = [one for one in judged if not KINDS[one.origin].has_model and one.key not in history.stack.removed]
+        for attempt in trained[:1] + sorted(imported, key=lambda attempt: attempt.held_back):
+            yield self._on_record(attempt, history)
+        on_record = {attempt.key for attempt in imported}
+        for applicant in chain(applicants, self._still_to_come(later)):
+            if applicant.attempt.key not in on_record:
+                yield self._of_applicant(applicant)
 
-def _imported(session: Session, attempt: Attempt, recipe: State, unjudged: Applicant | None = None) -> Witness:
-    if attempt.key not in session.witnesses:
-        predictions = (unjudged and unjudged.predictions) or session.predictions(attempt)
-        ids, values = recipe["test"]["ids"], recipe["test"]["values"]
-        exposure = None if recipe.get("per_exposure") else session.test_exposure
+    def _still_to_come(self, later: Sequence[imports.Files]) -> Iterator[Applicant]:
+        for files in later:
+            if files.test is not None:
+                with suppress(UserError):  # it is reported in its turn
+                    yield from imports.applicants(self._tables, files)
+
+    def _of_applicant(self, applicant: Applicant) -> Witness | None:
+        attempt, predictions = applicant.attempt, applicant.predictions
+        assert predictions is not None
+        if attempt.key not in self._by_key:
+            self._by_key[attempt.key] = self._witness(attempt, applicant.make_node(), predictions.oof)
+        return self._by_key[attempt.key]
+
+    def _on_record(self, attempt: Attempt, history: History) -> Witness | None:
+        session = self._session
+        if attempt.key not in self._by_key:
+            self._by_key[attempt.key] = None
+            with suppress(HarnessError):  # it may be stale or damaged, or the test table may lack its columns
+                session.freshness.require_fresh(attempt, history)
+                node, oof = session.workshop.node(attempt, history), session.artifacts.predictions(attempt).oof
+                self._by_key[attempt.key] = self._witness(attempt, node, oof)
+        return self._by_key[attempt.key]
+
+    def _witness(self, attempt: Attempt, node: Node, oof: np.ndarray) -> Witness | None:
+        test = self._brought(node) if isinstance(node, Imported) else self._predicted(node)
+        if test is None:
+            return None
+        scored = self._session.stacks.problem.rows
+        rows, exposure = scored[:: max(len(scored) // ROWS, 1)], self._tables.data.target.exposure
+        sample = pd.DataFrame(per_exposure(oof[rows], None if exposure is None else exposure[rows]))
+        return Witness(attempt.candidate, sample, test[~test.index.duplicated()].copy(), node.is_trained)
+
+    def _brought(self, node: Imported) -> pd.DataFrame | None:
+        if node.test is None:
+            return None
+        ids, values, exposure = node.test["ids"], node.test["values"], self._tables.test_exposure
         if exposure is not None and len(exposure) == len(values):
-            values = per_exposure(values, np.maximum(exposure, 1e-300))
+            values = node.as_rates(values, exposure)
         test = pd.DataFrame(values)
         if ids is not None:
             test.index = pd.Index(id_text(ids.to_pandas()))
         # Without a test table each file has an order of its own, so the same ids must be chosen from all.
-        test = test.head(ROWS) if session.config.test else test.sort_index().head(ROWS)
-        test = test[~test.index.duplicated()].copy()
-        session.witnesses[attempt.key] = Witness(attempt.candidate, _oof_sample(session, predictions.oof), test)
-    return session.witnesses[attempt.key]
+        return test.head(ROWS) if self._tables.config.test else test.sort_index().head(ROWS)
 
-
-def _trained(session: Session, attempt: Attempt) -> Witness:
-    if attempt.key not in session.witnesses:
-        predictor = predictor_of(session, None, attempt.candidate)
-        table = session.test_table(ROWS)
-        chunk = predictor.intake(table).take(next(table.chunks()))
-        values = predictor.parts(chunk)[predictor.model["run_id"]]
-        test = pd.DataFrame(
-            per_exposure(values, None if chunk.exposure is None else np.maximum(chunk.exposure, 1e-300))
-        )
-        if (ids := session.test_ids[0]) is not None:
+    def _predicted(self, node: Node) -> pd.DataFrame | None:
+        if not self._tables.config.test or imported_in(node):
+            return None
+        predictor, table = self._session.workshop.predictor(node), self._tables.test_table(ROWS)
+        test = pd.DataFrame(predictor.rates(predictor.intake(table).take(next(table.chunks())))[node.run_id])
+        ids, _ = self._tables.test_ids
+        if ids is not None:
             test.index = pd.Index(ids[: len(test)])
-        oof = _oof_sample(session, session.predictions(attempt).oof)
-        session.witnesses[attempt.key] = Witness(attempt.candidate, oof, test[~test.index.duplicated()], True)
-    return session.witnesses[attempt.key]
+        return test

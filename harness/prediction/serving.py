@@ -21,14 +21,14 @@ class ExportedStack:
     """Reads every row in the stored spelling, so that no row bears on another."""
 
     def __init__(self, path: str) -> None:
-        self.predictor = Predictor(pickle.loads(Path(path).read_bytes()))
+        self.predictor = Predictor.from_stored(pickle.loads(Path(path).read_bytes()))
 
     def get_raw_model(self) -> "ExportedStack":
         return self
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """`params` may hold `unfamiliar` and `flag_unfamiliar`; by default they are as they were at export."""
-        settings = self.predictor.bundle["settings"] | (params or {})
+        settings = self.predictor.layout.settings | (params or {})
         if settings["unfamiliar"] not in ("warn", "refuse", "ignore"):
             raise UserError(f"`unfamiliar` must be warn, refuse or ignore, not {settings['unfamiliar']!r}.")
         table = Table(_as_rows(model_input), Reading(decimal=settings["decimal"], day_first=settings["day_first"]))
@@ -83,6 +83,6 @@ def _as_text_for(names: list[str], parse: Callable[..., pd.DataFrame]) -> Callab
 
 def _load_pyfunc(path: str) -> ExportedStack:
     stack = ExportedStack(path)
-    identifier = stack.predictor.bundle["id"]
+    identifier = stack.predictor.layout.id
     _pass_rows_untouched([*([identifier] if identifier else []), *stack.predictor.columns])
     return stack

@@ -172,6 +172,12 @@ class Candidate(Recipe):
             raise UserError(f"There is nothing to train on: {cause}.")
         return chosen
 
+    @property
+    def named_columns(self) -> list[str]:
+        """The columns that `keep` and `drop` name outright, and not by a glob."""
+        patterns = _listed(self.drop) + ([] if self.keep is None else _listed(self.keep))
+        return [pattern for pattern in patterns if not any(sign in pattern for sign in "*?")]
+
     def without_columns(self, gone: Collection[str]) -> "Candidate":
         """A copy whose `keep`, `drop` and encoders no longer name columns that have left the table."""
 

@@ -17,11 +17,12 @@ from harness.usercode import run_file
 
 @dataclass(frozen=True)
 class Named:
+    """A recipe with the name to record it under. It is the best of `tries`."""
+
     name: str
     recipe: Recipe
     source: str | None = None  # None for one that was made in Python
     tries: int = 1
-    inside: tuple[str, ...] = ()  # the blends that asked for it
 
 
 def candidate_files(root: Path) -> dict[str, Path]:
@@ -69,8 +70,7 @@ def load(root: Path, what: object, name: str | None = None) -> Named:
     """From a name in `candidates/`, the path of a .py file, a recipe or a bare estimator."""
     if not isinstance(what, str | os.PathLike):
         recipe = _with_sklearn_config(what if isinstance(what, Recipe) else Candidate(what))
-        default = recipe.model.label if isinstance(recipe, Candidate) else type(recipe).__name__
-        return Named(name or recipe.name or default.lower(), recipe)
+        return Named(name or recipe.name or recipe.label.lower(), recipe)
     files, text = candidate_files(root), os.fspath(what)
     if text.endswith(".py"):
         path = files[text[:-3]] if text[:-3] in files and not Path(text).exists() else existing(text)
@@ -85,12 +85,12 @@ def load(root: Path, what: object, name: str | None = None) -> Named:
 
 
 def load_all(root: Path) -> list[Named]:
-    """The quick and strong first; the slow Criteo settings late; blends last, since they need the others."""
+    """The quick and strong first; the slow Criteo settings late; last, those that are built on others."""
     found = [named for path in candidate_files(root).values() if (named := load_file(root, path))]
     return sorted(
         found,
         key=lambda named: (
-            not isinstance(named.recipe, Candidate),
+            bool(named.recipe.needs),
             named.name.startswith("criteo_"),
             named.name != "lightgbm_base",
             not named.name.endswith("_base"),

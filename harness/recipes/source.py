@@ -19,7 +19,6 @@ from harness.parts.part import Part
 from harness.recipes.base import Recipe
 from harness.recipes.candidate import Candidate
 from harness.recipes.loading import Named, load_file
-from harness.session import Session
 from harness.usercode.contents import Contents
 
 _SUMMARY = "# Made in Python, from code that recipe.pkl holds:\n# "
@@ -60,7 +59,8 @@ class _Renderer:
             return value.given
         if dataclasses.is_dataclass(value):
             defaults = {one.name: one.default for one in dataclasses.fields(value)}
-            return {name: item for name in defaults if (item := getattr(value, name)) not in (defaults[name], (), {})}
+            given = {name: getattr(value, name) for name in defaults}
+            return {name: item for name, item in given.items() if not _is_default(item, defaults[name])}
         if not hasattr(value, "get_params") and not type(value).__module__.startswith("optuna"):
             raise NoSource
         parameters = inspect.signature(type(value)).parameters
@@ -101,7 +101,8 @@ class _Renderer:
             return "{\n" + "".join(f"{inner}{self(key)}: {self(item)},\n" for key, item in value.items()) + indent + "}"
         if isinstance(value, Part | Recipe) and not isinstance(value, Sklearn):
             arguments = {
-                name: list(item) if name == "encoders" else item for name, item in self.arguments(value).items()
+                name: list(item) if name in ("encoders", "inputs") else item
+                for name, item in self.arguments(value).items()
             }
             lines = "".join(f"{inner}{name}={self.block(item, inner)},\n" for name, item in arguments.items())
             return f"{self.name(type(value))}(\n{lines}{indent})"
@@ -110,6 +111,11 @@ class _Renderer:
     def import_lines(self) -> str:
         homes = sorted(self.imports, key=lambda home: (home == "harness", home))
         return "".join(f"from {home} import {', '.join(sorted(self.imports[home]))}\n" for home in homes)
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    """Empty collections are all alike, but an empty `keep` isn't the default None."""
+    return value is None if default is None else value in (default, (), [], {})
 
 
 def _docstring(text: str) -> str:
@@ -149,19 +155,14 @@ def tuned_source(original: Named, tuned: Candidate, params: Mapping[str, Any], d
     return f"{original.source.rstrip()}\n\n# {comment}\n{render.import_lines()}{changes}"
 
 
-def write_vetted(session: Session, name: str) -> Path:
-    """Writes the source if that still gives the recipe as it was vetted, and else a file that loads the recipe."""
-    attempt = session.ledger.history().named(name)
-    stored = session.ledger.store.fetch(attempt.run_id, "candidate.py")
-    if stored is None:
-        raise UserError(f"{name} has no source to write: it was imported.")
-    source, recipe = stored.read_text("utf-8"), session.recipe(attempt.run_id).get("candidate")
-    if recipe is None or _gives(session.root, source, recipe):
-        return write_candidate(session.root, name, source)
+def write_as_vetted(root: Path, name: str, source: str, recipe: bytes | None) -> Path:
+    """Writes the source if that still gives the pickled `recipe`, and else a file that loads the recipe."""
+    if recipe is None or _gives(root, source, recipe):
+        return write_candidate(root, name, source)
     kept = f"recipe-{hash_of(recipe)[:8]}.pkl"
-    write_whole(session.root / "candidates" / kept, recipe, durable=True)
+    write_whole(root / "candidates" / kept, recipe, durable=True)
     as_comment = "".join(f"# {line}".rstrip() + "\n" for line in source.splitlines())
-    return write_candidate(session.root, name, _LOADER.format(file=kept) + as_comment)
+    return write_candidate(root, name, _LOADER.format(file=kept) + as_comment)
 
 
 def _gives(root: Path, source: str, recipe: bytes) -> bool:

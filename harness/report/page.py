@@ -26,7 +26,7 @@ def untried(review: Review) -> tuple[list[dict[str, str]], int]:
 
     A part's promise is its best gain in standard errors; one that was never tried counts as borderline.
     """
-    trained = [one for one in review.judged if one.origin == "trained"]
+    trained = [one for one in review.judged if one.encoding]
     promise = []
     for source in SOURCES:
         best = dict.fromkeys(

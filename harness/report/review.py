@@ -10,7 +10,7 @@ from harness.core.ordering import Ordering
 from harness.core.results import Attempt, StackVersion, Status
 from harness.core.target import Labels, per_exposure
 from harness.session import Session
-from harness.workflows.curate import assessed
+from harness.vetting.pool import assessed
 
 MOST_IN_HEAT_MAP = 40
 MOST_CLASS_CURVES = 6
@@ -57,31 +57,31 @@ class Review:
 
 def review(session: Session) -> Review:
     history = session.ledger.history()
-    status = replace(history.status(session.scoring_metric.name), stack=assessed(session, history))
-    judged = [attempt for attempt in status.attempts if attempt.verdict]
+    status = replace(session.stacks.status(), stack=assessed(session, history))
+    judged = [attempt for attempt in status.attempts if attempt.verdict and session.artifacts.is_whole(attempt)]
     if not judged:
         raise UserError("There is nothing to report yet. Vet a candidate first.")
-    problem, ensemble = session.problem, session.ensemble(history.stack, history)
-    members, sign = {member.name for member in status.members}, session.scoring_metric.sign
-    columns = [session.column(attempt) for attempt in judged]
+    problem, stack = session.stacks.problem, session.stacks.load(history.stack, history)
+    members, sign = {member.name for member in status.members}, session.tables.scoring_metric.sign
+    columns = [session.stacks.column(attempt) for attempt in judged]
     ranks = dict(zip((attempt.candidate for attempt in judged), problem.map(lambda column: column.ranks, columns)))
     shown = sorted(judged, key=lambda attempt: (attempt.candidate not in members, -sign * attempt.score))
     names = [attempt.candidate for attempt in shown[:MOST_IN_HEAT_MAP]]
     stacked = np.array([ranks[name] for name in names])
     curves = []
     if members:
-        predicted = problem.in_row_order(ensemble.eta)
+        predicted = problem.in_row_order(stack.eta)
         scored = np.flatnonzero(~np.isnan(predicted[:, 0]))
-        curves = _curves(session.data.target.take(scored), predicted[scored])
+        curves = _curves(session.tables.data.target.take(scored), predicted[scored])
     return Review(
         session.config.target,
-        len(session.data.target),
+        len(session.tables.data.target),
         problem.task.kind == "binary",
         sign,
         status,
         history.stacks[1:],
         judged,
-        {name: float(own @ ensemble.ranks) for name, own in ranks.items()} if members else {},
+        {name: float(own @ stack.ranks) for name, own in ranks.items()} if members else {},
         names,
         np.clip(stacked @ stacked.T, -1, 1),
         curves,

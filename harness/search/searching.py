@@ -1,4 +1,4 @@
-"""`search`: vets the portfolio, varies the prospects that pay, and curates, all within a budget."""
+"""Vetting the portfolio, then variations of the prospects that pay, until a deadline."""
 
 import math
 import signal
@@ -14,7 +14,8 @@ import numpy as np
 from harness.core.errors import CandidateFailed, UserError
 from harness.core.metrics import BuiltIn
 from harness.core.predictions import Predictions
-from harness.core.results import Attempt, Status
+from harness.core.results import Attempt
+from harness.prediction.node import Applicant
 from harness.recipes.loading import Named
 from harness.search import portfolio
 from harness.search.portfolio import Prospect
@@ -22,8 +23,8 @@ from harness.selection.scoring import RESAMPLES
 from harness.session import Session
 from harness.training.jobs import seed_of
 from harness.vetting import verdicts
-from harness.workflows import curate, vet
-from harness.workflows.submissions import Applicant, to_train
+from harness.vetting.applicants import applicant_for
+from harness.vetting.trainer import Trainer
 
 SAFETY = 4  # until something has been timed here, a cost may be this many times its estimate
 
@@ -32,9 +33,11 @@ class Proposer:
     """Chooses what to train next from the record alone, so a second search goes on where the first stopped."""
 
     def __init__(self, session: Session) -> None:
-        self.session, self.prospects = session, portfolio.prospects(session.data)
-        self.attempts = list(session.ledger.history().latest())
-        self.proposed = {attempt.key for attempt in self.attempts}
+        self.session, self.prospects = session, portfolio.prospects(session.tables.data)
+        history = session.ledger.history()
+        self.attempts = [attempt for attempt in history.latest if not attempt.dry_run]
+        discarded = [attempt for attempt in history.attempts.values() if history.is_discarded(attempt.run_id)]
+        self.proposed = {attempt.key for attempt in (*self.attempts, *discarded)}
         self.untried = list(self.prospects)
         self.drawn = {prospect.name: len(self._of(prospect)) for prospect in self.prospects}
         self.rng = np.random.default_rng(seed_of(session.config.seed, len(self.attempts)))
@@ -57,7 +60,7 @@ class Proposer:
         judged = [one for one in self._of(prospect) if one.verdict]
         if not judged or not prospect.candidate.space:
             return 0.0
-        sign = self.session.scoring_metric.sign
+        sign = self.session.tables.scoring_metric.sign
         best = max(sign * one.score for one in self.attempts if one.verdict)
         nearness = max(math.exp((sign * one.score - best) / max(one.score_se, 1e-12)) for one in judged)
         paying = sum(max(weights.get(one.candidate, 0), 0) for one in judged) + 0.3 * nearness + 0.01
@@ -70,9 +73,9 @@ class Proposer:
         ]
         for prospect in fitting or (sorted(self.untried, key=self.cost) if first else []):
             self.untried.remove(prospect)
-            if submission := self._new(Named(prospect.name, prospect.candidate)):
+            if applicant := self._new(Named(prospect.name, prospect.candidate)):
                 self.drawn[prospect.name] += 1
-                return submission, self.cost(prospect)
+                return applicant, self.cost(prospect)
         weights = {member.name: member.weight for member in self.session.ledger.history().stack.members}
         options = [
             (self._promise(prospect, weights), prospect)
@@ -83,24 +86,26 @@ class Proposer:
         for _ in range(20 if promise > 0 else 0):
             self.drawn[prospect.name] += 1
             number = self.drawn[prospect.name]
-            if submission := self._new(
+            if applicant := self._new(
                 Named(f"{prospect.name}~{number}", portfolio.variation(prospect, number, self.rng))
             ):
-                return submission, self.cost(prospect)
+                return applicant, self.cost(prospect)
         return None
 
     def _new(self, named: Named) -> Applicant | None:
-        submission = to_train(self.session, named)
-        if submission.attempt.key in self.proposed:
+        applicant = applicant_for(named, (), self.session.workshop)
+        if applicant.attempt.key in self.proposed:
             return None
-        self.proposed.add(submission.attempt.key)
-        return submission
+        self.proposed.add(applicant.attempt.key)
+        return applicant
 
 
 def _closing_seconds(session: Session, vetted: int) -> float:
     """What curating, assessing and storing the members will take."""
-    cells = len(session.data.target) * session.data.target.task.outputs * vetted
-    return 0.6 + 0.012 * vetted + 1.2e-7 * cells * (1 if isinstance(session.scoring_metric, BuiltIn) else RESAMPLES)
+    cells = len(session.tables.data.target) * session.tables.data.target.task.outputs * vetted
+    return (
+        0.6 + 0.012 * vetted + 1.2e-7 * cells * (1 if isinstance(session.tables.scoring_metric, BuiltIn) else RESAMPLES)
+    )
 
 
 @contextmanager
@@ -129,30 +134,31 @@ def _noting_interrupts() -> Iterator[list[int]]:
 class _Search:
     def __init__(self, session: Session, deadline: float, report: Callable[[Attempt], None]) -> None:
         self.session, self.deadline, self.report = session, deadline, report
-        self.trainer, self.proposer = vet.Trainer(session), Proposer(session)
+        self.trainer, self.proposer = Trainer(session), Proposer(session)
         self.running: dict[Future[Predictions], tuple[Applicant, float]] = {}
 
     def time_left(self) -> float:
         session, attempts = self.session, self.proposer.attempts
         # With time folds, members are refitted on all rows when they join.
-        refits = sum(one.core_seconds for one in attempts) / 6 if session.data.folds.by_time else 0
-        closing = _closing_seconds(session, len(attempts) + 1) + refits / session.executor.cores
+        refits = sum(one.core_seconds for one in attempts) / 6 if session.tables.data.folds.by_time else 0
+        closing = _closing_seconds(session, len(attempts) + 1) + refits / session.workshop.executor.cores
         return self.deadline - time.time() - closing
 
-    def _owed(self, submission: Applicant, cost: float) -> float:
+    def _owed(self, applicant: Applicant, cost: float) -> float:
         """The core-seconds that it still needs: by its own pace, once a fit has shown that."""
-        done, total = self.trainer.progress.get(submission.attempt.key, (0, 1))
-        spent = submission.training.core_seconds if submission.training else 0
-        return spent / done * (total - done) if spent and done else cost
+        training = applicant.training
+        if not (training and training.core_seconds and training.fits_done):
+            return cost
+        return training.core_seconds / training.fits_done * (training.fits_wanted - training.fits_done)
 
     def plan(self) -> None:
         """Gives up what can no longer finish, and keeps the workers' queue full with what can."""
-        cores = self.session.executor.cores
-        for future, (submission, cost) in list(self.running.items()):
-            under_way = self._owed(submission, cost) / 3  # its running fits are partly done
-            hopeless = self._owed(submission, cost) - under_way > self.time_left() * cores
-            if hopeless and self.proposer.attempts and submission.training and not future.done():
-                submission.training.abandon()
+        cores = self.session.workshop.executor.cores
+        for future, (applicant, cost) in list(self.running.items()):
+            under_way = self._owed(applicant, cost) / 3  # its running fits are partly done
+            hopeless = self._owed(applicant, cost) - under_way > self.time_left() * cores
+            if hopeless and self.proposer.attempts and applicant.training and not future.done():
+                applicant.training.abandon()
                 del self.running[future]
         while len(self.running) <= self.trainer.width:
             free = self.time_left() * cores - sum(self._owed(*pair) for pair in self.running.values())
@@ -162,49 +168,38 @@ class _Search:
             self.running[self.trainer.start(proposal[0])] = proposal
 
     def conclude(self, future: Future[Predictions]) -> None:
-        submission, _ = self.running.pop(future)
+        applicant, _ = self.running.pop(future)
         self.plan()  # before judging, so that the workers never wait
         try:
-            submission.predictions = future.result()
-            attempt = verdicts.conclude(self.session, submission)
+            applicant.predictions = future.result()
+            attempt = verdicts.conclude(self.session, applicant)
         except CandidateFailed as error:
-            attempt = verdicts.fail(self.session, submission, error)
+            attempt = verdicts.fail(self.session, applicant, error)
         except UserError as error:
-            attempt = replace(submission.attempt, error=str(error))
+            attempt = replace(applicant.attempt, error=str(error))
         self.proposer.attempts.append(attempt)
         self.report(attempt)
 
     def run(self, interrupts: list[int]) -> None:
         try:
             self.plan()
-            vet.preload_record(self.session)
+            self.trainer.preload_record()
             while self.running and self.time_left() > 0 and not interrupts:
                 for future in wait(self.running, min(self.time_left(), 0.5), FIRST_COMPLETED).done:
                     self.conclude(future)
                 self.plan()
         finally:
             self.trainer.close()
-            self.session.executor.interrupt()
+            self.session.workshop.executor.interrupt()
             wait([future for future in self.running if not future.cancelled()], 5)
-            self.session.executor.resume()
+            self.session.workshop.executor.resume()
 
 
-def search(
-    session: Session, budget: float, started: float, max_members: int | None, report: Callable[[Attempt], None]
-) -> Status:
-    if budget <= 0:
-        raise UserError(f"--budget is in seconds and must be above 0, not {budget:g}.")
+def search(session: Session, deadline: float, report: Callable[[Attempt], None]) -> bool:
+    """Vets candidates until only the time to curate is left. Returns whether Ctrl-C ended it before that."""
     with _noting_interrupts() as interrupts:
         try:
-            _Search(session, started + budget, report).run(interrupts)
+            _Search(session, deadline, report).run(interrupts)
         except KeyboardInterrupt:
-            interrupts.append(signal.SIGINT)
-    notes = ["Stopped early. Run it again to go on."] if interrupts else []
-    session.ledger.close()
-    history = session.ledger.history()
-    if not curate.pool_of(history):
-        return history.status(
-            session.scoring_metric.name, [*notes, "No candidate finished within the budget. Finished fits are kept."]
-        )
-    status = curate.curate(session, max_members, history.stack.non_negative)
-    return replace(status, notes=[*notes, *status.notes])
+            return True
+    return bool(interrupts)

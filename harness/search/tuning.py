@@ -1,7 +1,7 @@
-"""`tune`: an Optuna session on what a candidate adds to the stack."""
+"""An Optuna session on what a candidate adds to the stack."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from html import escape
@@ -14,6 +14,7 @@ from optuna.trial import TrialState
 from harness.core.errors import CandidateFailed, UserError
 from harness.core.files import hash_of
 from harness.core.results import Attempt
+from harness.prediction.node import Node
 from harness.recipes import loading
 from harness.recipes.candidate import Candidate
 from harness.recipes.loading import Named
@@ -22,16 +23,27 @@ from harness.search.trials import Space, Trials, census
 from harness.session import Session
 from harness.storage.history import History
 from harness.storage.studies import study_storage
-from harness.workflows import vet
+from harness.training.crossval import CrossValidation
+from harness.vetting.queue import Queue
 
 DEFAULT_TRIALS = 30
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """What `tune` found.
+
+    Attributes:
+        study: Optuna's own, with every trial.
+        winner: The best trial's candidate, as it was vetted.
+        file: Where that was written. None for a recipe whose code lives only in a notebook.
+        candidate: Its recipe.
+        trials: How many the session has had in all.
+    """
+
     study: optuna.Study
     winner: Attempt
-    file: Path | None  # None for a recipe whose code lives only in a notebook
+    file: Path | None
     candidate: Candidate
     trials: int
 
@@ -85,42 +97,58 @@ def tune(
         raise UserError("The objective is 'stack' or 'own', and --trials and --budget must be above 0.")
     space, own = Space(base.space), objective == "own"
     wanted = trials or (None if budget else DEFAULT_TRIALS)
-    series = hash_of(
-        session.config.experiment, session.cross_validation(base).key, repr(space.distributions), objective
-    )[:8]
-    session.open_record()
+    training_of = _with_inputs(session, named.name, base, space)
+    series = hash_of(session.config.experiment, training_of(base).key, repr(space.distributions), objective)[:8]
+    session.tables.open_record()
     history = session.ledger.history()
     with _quiet():
         study = _open_study(session, history, named.name, series)
-        stack = session.ensemble(history.version(study.user_attrs["stack_version"]), history)
+        stack = session.stacks.load(history.version(study.user_attrs["stack_version"]), history)
         parent = session.ledger.start(f"tune {named.name}", "session")
         deadline = math.inf if budget is None else started + budget
-        Trials(session, study, base, space, stack, own, parent).run(named.name, wanted, deadline)
-        return _conclude(session, study, named, space, parent)
+        Trials(session, study, base, space, training_of, stack, own, parent).run(named.name, wanted, deadline)
+        return _conclude(session, study, named, space, training_of, parent)
 
 
-def _conclude(session: Session, study: optuna.Study, named: Named, space: Space, parent: str) -> Tuning:
+def _with_inputs(session: Session, name: str, base: Candidate, space: Space) -> Callable[[Candidate], CrossValidation]:
+    """Finds, once, every candidate that a trial could be built on, and gives what cross-validates a trial's recipe."""
+    variants = [base.with_params({path: choice}) for path in ("inputs", "offset") for choice in space.choices(path)]
+    with Queue(session) as queue:
+        needs = dict.fromkeys(need for candidate in (base, *variants) for need in candidate.needs)
+        nodes: dict[str, Node] = {need: queue.found(need, inside=(name,)) for need in needs}
+
+    def training_of(candidate: Candidate) -> CrossValidation:
+        return session.workshop.cross_validation(candidate, [nodes[need] for need in candidate.needs])
+
+    return training_of
+
+
+def _conclude(
+    session: Session,
+    study: optuna.Study,
+    named: Named,
+    space: Space,
+    training_of: Callable[[Candidate], CrossValidation],
+    parent: str,
+) -> Tuning:
     assert isinstance(named.recipe, Candidate)
     count = census(study)[0]
     if not study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
         errors = [trial.user_attrs["error"] for trial in study.trials if "error" in trial.user_attrs]
-        raise (
-            CandidateFailed(f"Every trial failed, the last with: {errors[-1]}")
-            if errors
-            else UserError("No trial finished in time. Raise --budget; finished fits are kept.")
-        )
+        if errors:
+            raise CandidateFailed(f"Every trial failed, the last with: {errors[-1]}")
+        raise UserError("No trial finished in time. Raise --budget; finished fits are kept.")
     settings = space.settings(study.best_params)
     best = replace(named.recipe.with_params(settings), name=None)
     source = tuned_source(named, best, settings, f"{named.name}, tuned: the best of {count} trials.")
     file = write_candidate(session.root, f"{named.name}_tuned", source) if source else None
     winner = replace(loading.load(session.root, file or best, None if file else f"{named.name}_tuned"), tries=count)
     assert isinstance(winner.recipe, Candidate)
-    study.set_user_attr(
-        "winners", sorted({*study.user_attrs.get("winners", ()), session.cross_validation(winner.recipe).key})
-    )
+    study.set_user_attr("winners", sorted({*study.user_attrs.get("winners", ()), training_of(winner.recipe).key}))
     params = {"study": study.study_name, "stack_version": study.user_attrs["stack_version"]} | study.best_params
     session.ledger.finish(parent, params, {"objective": study.best_value, "trials": count})
-    ((attempt, error),) = vet.vet(session, [winner], vet.Options())
+    with Queue(session) as queue:
+        attempt, error = list(queue.run([winner]))[-1]
     if error:
         raise error
     return Tuning(study, attempt, file, best, count)

@@ -1,12 +1,13 @@
 """Choosing a stack from a whole pool, and scoring a selection without flattering it."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from harness.core.limits import MOST
 from harness.core.results import Assessment
-from harness.selection.judge import familiarity, has_signal, shortfall
+from harness.selection.judge import Hearing, has_signal
 from harness.selection.newton import Design
 from harness.selection.problem import OofColumn, Problem
 from harness.selection.scoring import Score
@@ -81,15 +82,21 @@ def _drop_smallest(ensemble: Stack, most: int) -> Stack:
         ensemble = ensemble.rearranged([ensemble.members[place] for place in kept], (), ensemble.penalty)
 
 
-def vet_in_turn(stack: Stack, arrivals: Sequence[tuple[OofColumn, int]], margin: float) -> Stack:
-    """The stack that `judge` would build from (candidate, tries) in this order, without its figures."""
-    for column, tries in arrivals:
-        if column.spread == 0 or column in stack.members:
-            continue
-        after = stack.with_member(column)
-        # The score test is the cheapest bar, and turns most candidates away.
-        if not familiarity(stack, after, margin, tries) and not shortfall(stack, after, margin, tries):
-            stack = after.retuned()
+class Arrival(NamedTuple):
+    """A candidate, with the terms that it was judged on."""
+
+    column: OofColumn
+    margin: float = 1.0
+    tries: int = 1
+
+
+def vet_in_turn(stack: Stack, arrivals: Sequence[Arrival]) -> Stack:
+    """The stack that `judge` would build from these candidates in this order, without its figures."""
+    for arrival in arrivals:
+        if arrival.column not in stack.members:
+            hearing = Hearing(stack, *arrival)
+            if hearing.is_accepted:
+                stack = hearing.after.retuned()
     return stack
 
 

@@ -1,12 +1,17 @@
 """The verdict: does this candidate help this stack?"""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
 from harness.core.formatting import figure
+from harness.core.metrics import gini_error, gini_of_any_task
 from harness.core.ordering import inner
 from harness.core.results import Verdict, spread
+from harness.core.target import times_exposure
 from harness.selection.problem import OofColumn, Problem
 from harness.selection.scoring import combined_error
 from harness.selection.stack import Stack, regularized
@@ -15,6 +20,7 @@ SIGNAL = 3.0  # standard errors by which the own score must beat a constant's, o
 NOVELTY = 2.25  # the score test's bar; at 2, a member plus noise gets in about 2% of the time
 DUPLICATE = 1 - 2e-6
 FEW_ROWS = 300  # of the rarer class, or in all for regression
+VERY_FEW_ROWS = 50  # that are informative; standard errors that are estimated from so few can't be taken as they are
 
 
 def raised(bar: float, tries: int) -> float:
@@ -43,8 +49,16 @@ def lead_over_constant(problem: Problem, column: OofColumn) -> tuple[float, floa
 
 
 def has_signal(problem: Problem, column: OofColumn, tries: int = 1) -> bool:
+    """Whether its own score beats a constant's by more than the luck of so many tries."""
     lead, error = lead_over_constant(problem, column)
-    return column.spread > 0 and lead > raised(SIGNAL, tries) * error
+    bar = raised(SIGNAL, tries)
+    if column.spread == 0 or lead <= bar * error:
+        return False
+    if problem.target.informative_rows >= VERY_FEW_ROWS or problem.target.informative_rows == len(problem.target):
+        return True
+    # One positive a fold has no spread, so it must also beat the luck of a random order, which is known exactly.
+    predicted = times_exposure(column.rates.T, problem.target.exposure)
+    return gini_of_any_task(problem.target, predicted) > bar * gini_error(problem.target)
 
 
 def novelty(before: Stack, after: Stack) -> float:
@@ -69,39 +83,96 @@ def novelty(before: Stack, after: Stack) -> float:
     return float(total / np.sqrt(variance)) if variance > 0 else 0.0
 
 
-def shortfall(before: Stack, after: Stack, margin: float, tries: int) -> str | None:
-    """Why the score or the gain of `after`'s last member isn't enough, if it isn't."""
-    problem, column = before.problem, after.members[-1]
-    gain, error = after.score.gain_over(before.score, problem.metric)
-    luck = _luck(tries)
-    clear_gain = bool(before.members) and gain > raised(SIGNAL, tries) * error
-    if not clear_gain and not has_signal(problem, column, tries):
-        lead, lead_error = lead_over_constant(problem, column)
+@dataclass(frozen=True)
+class Hearing:
+    """The rule, put to one candidate. Each objection gives its reason, or None if it doesn't hold."""
+
+    before: Stack
+    column: OofColumn
+    margin: float = 1.0
+    tries: int = 1
+
+    @cached_property
+    def after(self) -> Stack:
+        return self.before.with_member(self.column)
+
+    @cached_property
+    def gain(self) -> tuple[float, float]:
+        """With its standard error."""
+        return self.after.score.gain_over(self.before.score, self.before.problem.metric)
+
+    @cached_property
+    def spearman(self) -> dict[str, float]:
+        members, ranks = self.before.members, self.column.ranks
+        correlations = self.before.problem.map(lambda member: _correlation(member.ranks, ranks), members)
+        return {member.name: rho for member, rho in zip(members, correlations)}
+
+    @property
+    def _objections(self) -> tuple[Callable[[], str | None], ...]:
+        """The most telling first, and the likeliest last."""
+        return self._constant, self._duplicate, self._no_signal, self._small_gain, self._nothing_new
+
+    @property
+    def refusal(self) -> str | None:
+        """Why it is rejected, if it is."""
+        return next(filter(None, (objection() for objection in self._objections)), None)
+
+    @property
+    def is_accepted(self) -> bool:
+        """The same answer, with the least work."""
+        return not any(objection() for objection in reversed(self._objections))
+
+    @property
+    def _is_clear_gain(self) -> bool:
+        problem, bar = self.before.problem, raised(SIGNAL, self.tries)
+        if problem.target.informative_rows < VERY_FEW_ROWS:  # Student's t, to first order
+            bar += (bar**3 + bar) / (4 * max(problem.target.informative_rows - len(problem.spans), 1))
+        gain, error = self.gain
+        return bool(self.before.members) and gain > bar * error
+
+    @property
+    def _luck(self) -> str:
+        return f" for the best of {self.tries} tries" if self.tries > 1 else ""
+
+    def _constant(self) -> str | None:
+        return "it predicts the same value for every row." if self.column.spread == 0 else None
+
+    def _duplicate(self) -> str | None:
+        for name, rho in self.spearman.items():
+            if abs(rho) > DUPLICATE:
+                return f"it is a duplicate of {name}: they put the rows in the same order."
+        return None
+
+    def _no_signal(self) -> str | None:
+        problem = self.before.problem
+        if self._is_clear_gain or has_signal(problem, self.column, self.tries):
+            return None
+        lead, error = lead_over_constant(problem, self.column)
         return (
             f"nothing was learned that can be told from chance: it leads a constant by {figure(lead, '+')} "
-            f"± {figure(lead_error)}, and {raised(SIGNAL, tries):.1f} standard errors are needed{luck}."
+            f"± {figure(error)}, and {raised(SIGNAL, self.tries):.1f} standard errors are needed{self._luck}."
             + (" The rows are too few to tell a weak model from none." if _few_rows(problem) else "")
         )
-    if gain <= 0:
-        return "the stack is no better with it."
-    bar = raised(margin, tries)
-    if gain <= bar * error:
-        return f"the gain is {gain / error:.1f} standard errors, and more than {bar:.1f} is needed{luck}."
-    return None
 
+    def _small_gain(self) -> str | None:
+        (gain, error), bar = self.gain, raised(self.margin, self.tries)
+        if gain <= 0:
+            return "the stack is no better with it."
+        if gain <= bar * error:
+            return f"the gain is {gain / error:.1f} standard errors, and more than {bar:.1f} is needed{self._luck}."
+        return None
 
-def familiarity(before: Stack, after: Stack, margin: float, tries: int) -> str | None:
-    """Why `after`'s last member brings nothing new, if it doesn't."""
-    if before.members and margin > 0 and abs(found := novelty(before, after)) <= raised(NOVELTY, tries):
+    def _nothing_new(self) -> str | None:
+        """The score test can miss what the penalty keeps near-duplicate members from giving, so a clear gain wins."""
+        if not self.before.members or self.margin == 0:
+            return None
+        found, bar = novelty(self.before, self.after), raised(NOVELTY, self.tries)
+        if abs(found) > bar or self._is_clear_gain:
+            return None
         return (
             f"the members already explain what it knows: its score test is {found:+.2f}, "
-            f"and ±{raised(NOVELTY, tries):.2f} is needed{_luck(tries)}."
+            f"and ±{bar:.2f} is needed{self._luck}."
         )
-    return None
-
-
-def _luck(tries: int) -> str:
-    return f" for the best of {tries} tries" if tries > 1 else ""
 
 
 def _few_rows(problem: Problem) -> bool:
@@ -113,19 +184,11 @@ def judge(stack: Stack, column: OofColumn, margin: float = 1.0, tries: int = 1) 
     """The verdict, and the stack with the candidate in it. Both sides are fitted at the stack's penalty."""
     problem, metric = stack.problem, stack.problem.metric
     ranked = problem.meanwhile(lambda: column.ranks)
-    after = stack.with_member(column)
-    gain, error = after.score.gain_over(stack.score, metric)
+    hearing = Hearing(stack, column, margin, tries)
+    after, (gain, error) = hearing.after, hearing.gain
     own = own_folds(column)[0][problem.scored]
     ranks = ranked.result()
-    correlations = problem.map(lambda member: _correlation(member.ranks, ranks), stack.members)
-    spearman = {member.name: rho for member, rho in zip(stack.members, correlations)}
-    twin = next((name for name, rho in spearman.items() if abs(rho) > DUPLICATE), None)
-    if column.spread == 0:
-        refusal: str | None = "it predicts the same value for every row."
-    elif twin is not None:
-        refusal = f"it is a duplicate of {twin}: they put the rows in the same order."
-    else:
-        refusal = shortfall(stack, after, margin, tries) or familiarity(stack, after, margin, tries)
+    refusal = hearing.refusal
     by = f" by {gain / error:.1f} standard errors" if error > 0 else ""
     verdict = Verdict(
         accepted=refusal is None,
@@ -140,7 +203,7 @@ def judge(stack: Stack, column: OofColumn, margin: float = 1.0, tries: int = 1) 
         gain=gain,
         gain_se=error,
         fold_gains=(metric.sign * (after.score.folds - stack.score.folds)).tolist(),
-        spearman=spearman,
+        spearman=hearing.spearman,
         spearman_stack=_correlation(stack.ranks, ranks) if stack.members else None,
         error_correlation=_error_correlation(stack, column),
         penalty=stack.penalty,

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.core.errors import NotConverged
 from harness.selection.problem import OofColumn, Problem
 
 CHUNK_CELLS = 200_000  # a chunk of the design stays in the processor's cache
+MOST_STEPS = 200
+SETTLED = 1e-3  # on the link scale; a last step of this size changes no verdict
 LARGE_STEP = 0.3  # on the link scale; beyond it the quadratic model can't be trusted
 
 
@@ -149,7 +152,7 @@ class Design:
         # With few rows one swapped pair moves a ranking metric, so they are solved more tightly.
         tolerance = np.clip(len(self.problem.rows) * 1e-10, 1e-6, 3e-5)
         previous, fresh = np.inf, True
-        for _ in range(200):
+        for _ in range(MOST_STEPS):
             steps = self.step(fits, gradient, hessian, penalty)
             size = np.sqrt(np.abs(np.einsum("fi,fij,fj->f", steps, hessian, steps) / mass).max())
             stalled = size > 0.3 * previous
@@ -163,6 +166,11 @@ class Design:
                 steps = self._damp(fits, steps, uses, penalty)
             fits = fits - steps
             gradient, previous, fresh = self._total(fits, uses, self._gradients, self.width), size, False
+        if not size < SETTLED:
+            raise NotConverged(
+                f"The meta-learner didn't converge in {MOST_STEPS} steps, so its scores can't be trusted. Look for a "
+                "member or candidate with wild predictions, and take it out."
+            )
         return fits
 
     def _damp(self, fits: np.ndarray, steps: np.ndarray, uses: np.ndarray, penalty: float) -> np.ndarray:

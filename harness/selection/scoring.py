@@ -85,3 +85,13 @@ def _square(noise: np.ndarray) -> float:
 def combined_error(fold_variances: Sequence[float] | np.ndarray) -> float:
     """The standard error of a mean over folds."""
     return float(np.sqrt(np.sum(fold_variances)) / len(fold_variances))
+
+
+def scores_by_environment(target: Labels, names: list[str], predicted: np.ndarray, metric: Metric) -> dict[str, float]:
+    """Environments whose predicted rows all have one label can't be scored, and are left out."""
+    scores = {}
+    for code, name in enumerate(names):
+        rows = np.flatnonzero((target.environment == code) & ~np.isnan(predicted[:, 0]))
+        if len(rows) and np.ptp(target.y[rows]) > 0:
+            scores[name] = metric.measure(target.take(rows), predicted[rows])[0]
+    return scores

@@ -63,13 +63,17 @@ def attempt_tags(attempt: Attempt) -> dict[str, str]:
         NOTE: _text(" ".join([attempt.sentence + figures + closest, *attempt.notes])),
         # Source is the one column of text that the UI shows unasked.
         "mlflow.source.name": f"{attempt.outcome} {figure(attempt.gain, '+')}".strip(),
-        "verdict": attempt.outcome,
+        "verdict": str(attempt.outcome),
         "family": attempt.family,
         "encoding": attempt.encoding,
         "resampler": attempt.resampler,
         "nearest": nearest[0] if nearest else "",
     }
     return {name: value for name, value in tags.items() if value}
+
+
+def discarded_tags() -> dict[str, str]:
+    return {"verdict": "discarded", "mlflow.source.name": "discarded"}
 
 
 def attempt_metrics(attempt: Attempt) -> dict[str, Any]:

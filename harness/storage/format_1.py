@@ -1,13 +1,17 @@
-"""Reading what format 1 stored. Its recipes had kinds in place of a schema, and took the rest from the settings."""
+"""Reading what format 1 stored in place of a node. It had kinds for a schema, and took the rest from the settings."""
 
 import json
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from harness.config import Config
 from harness.core.errors import HarnessError
+from harness.core.results import Attempt
 from harness.storage.ledger import Ledger
 
+RECIPE = "recipe.pkl"
 SPELLING = "format_1_spelling.json"
 
 
@@ -46,14 +50,23 @@ def stored_roles(identity: dict[str, Any], spelling: dict[str, Any]) -> dict[str
     return roles
 
 
-def is_old(recipe: dict[str, Any]) -> bool:
-    return "kinds" in (recipe.get("projection") or recipe)
+def node_state(recipe: dict[str, Any], attempt: Attempt, spelling: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The content of a run's `recipe.pkl`, as the keywords of its kind of node."""
+    state = dict(recipe)
+    if "candidate" in state:
+        state["recipe"] = state.pop("candidate")
+        state.setdefault("outside", None)
+    if state.get("projection"):
+        state["projection"] = projection = dict(state["projection"])
+        state |= {name: projection.pop(name) for name in ("kinds", "schema", "hashes") if name in projection}
+        state["strength"] = _strength_in(attempt.notes[0])
+    else:
+        state.pop("projection", None)
+    if "kinds" in state:
+        state["schema"] = [stored_column(name, kind, spelling()) for name, kind in state.pop("kinds").items()]
+    return state
 
 
-def upgraded(recipe: dict[str, Any], spelling: dict[str, Any]) -> dict[str, Any]:
-    """A trained or neutralized candidate's recipe with a schema."""
-    if recipe.get("projection"):
-        return recipe | {"projection": upgraded(recipe["projection"], spelling)}
-    recipe = dict(recipe)
-    schema = [stored_column(name, kind, spelling) for name, kind in recipe.pop("kinds").items()]
-    return recipe | {"schema": schema}
+def _strength_in(note: str) -> float:
+    """A neutralization's strength was kept only in its first note."""
+    return float(re.findall(r"(?i)strength (?:is )?(-?[\d.]*\d(?:e[+-]\d+)?)", note)[0])

@@ -11,6 +11,8 @@ from harness.models import CatBoost, LightGBM, Sklearn, XGBoost
 from harness.models.booster import Booster
 from harness.parts import estimators
 from harness.parts.part import State
+from harness.prediction.node import Node
+from harness.prediction.trained import Trained
 
 _BY_PLACE = (
     *("monotone_constraints", "interaction_constraints", "feature_contri", "max_bin_by_feature", "monotonic_cst"),
@@ -20,12 +22,12 @@ _BY_PLACE = (
 _IGNORED = {XGBoost: ("missing", "feature_weights", "feature_types"), LightGBM: ("categorical_feature",)}
 
 
-def require_sound(member: State, task: Task) -> None:
-    """`member` is a trained candidate's recipe with its `name` and fitted `groups`."""
-    if "outside" in member:  # only later formats have that
+def require_sound(node: Node) -> None:
+    """Takes any node that has been given its fits."""
+    if not isinstance(node, Trained) or node.outside is not None or not node.groups:
         return
-    for fault in _faults(usercode.loads(member["candidate"]), member["groups"][0], task):
-        name = member["name"]
+    if fault := next(_faults(node.candidate, node.groups[0], node.task), None):
+        name = node.name
         raise UserError(
             f"{name} was trained by harness 0.1.0, which {fault}. To renew it, run `harness write {name}`, then "
             f"`harness remove {name}` if it is a member, and vet the written file."

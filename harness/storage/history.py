@@ -1,15 +1,18 @@
 """A workspace's runs read as its history: the chain of stack versions, and every attempt."""
 
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from harness.config import require_known_format
-from harness.core.errors import HarnessError, UserError, unknown
+from harness.core.errors import HarnessError, UserError, examples, unknown
 from harness.core.results import Attempt, Attempts, StackVersion, Status
-from harness.storage.stores import Entry
+from harness.storage import records
+from harness.storage.store import Entry
 
+DISCARDED = "discarded"  # the tag of an attempt that the user has put away
 TAG_LENGTH = 4000  # MLflow cuts a tag at 8,000 characters, so a record takes as many as it needs
 
 
@@ -27,12 +30,12 @@ def _record(entry: Entry) -> str:
 
 @lru_cache(maxsize=20_000)
 def _attempt(text: str) -> Attempt:
-    return Attempt.from_dict(json.loads(text))
+    return records.attempt_from(json.loads(text))
 
 
 @lru_cache(maxsize=2_000)
 def _stack(text: str) -> StackVersion:
-    return StackVersion.from_dict(json.loads(text))
+    return records.stack_from(json.loads(text))
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,9 @@ class History:
             for run_id, entry in entries.items()
             if entry.tags.get("kind") == "candidate" and (run_id in joined or "record.000" in entry.tags)
         }
-        return cls(identity, stacks, joined | attempts if joined.keys() - attempts.keys() else attempts, entries)
+        if joined.keys() - attempts.keys():  # a member's own run has been erased
+            attempts = joined | attempts
+        return cls(identity, stacks, attempts, entries)
 
     @property
     def stack(self) -> StackVersion:
@@ -71,51 +76,97 @@ class History:
                 return stack
         raise UserError(f"There is no stack version {number}. The latest is {self.stack.version}.")
 
+    def members(self, stack: StackVersion | None = None) -> list[Attempt]:
+        """Those of a version; by default, of the latest."""
+        return [self.attempts[member.run_id] for member in (stack or self.stack).members]
+
+    def advisers(self, stack: StackVersion | None = None) -> list[Attempt]:
+        """Those of a version, but for any whose run has been erased."""
+        return [self.attempts[run_id] for run_id in (stack or self.stack).advisers if run_id in self.attempts]
+
+    def is_discarded(self, run_id: str) -> bool:
+        return run_id in self.entries and DISCARDED in self.entries[run_id].tags
+
+    def tree(self, attempt: Attempt) -> list[Attempt]:
+        """An attempt, and all that it is built on."""
+        return [attempt, *(one for run_id in attempt.inputs for one in self.tree(self.attempts[run_id]))]
+
+    @cached_property
+    def _member_ids(self) -> set[str]:
+        return {member.run_id for member in self.stack.members}
+
+    @cached_property
+    def current(self) -> list[Attempt]:
+        """The members, and every attempt that hasn't been discarded or replaced.
+
+        What `refit` makes counts only in the versions that name it, so a refit that was cut short or reverted
+        leaves nothing behind.
+        """
+        renewed = set(self.stack.renewed) & self.attempts.keys()
+        # A candidate may have several runs, so all go that share the replaced one's key and came before the refit.
+        order = {run_id: place for place, run_id in enumerate(self.attempts)}
+        replaced_at = {}
+        for run_id in self.stack.renewed:
+            if run_id in renewed and (older := self.attempts.get(self.attempts[run_id].renews)):
+                replaced_at[older.key] = order[run_id]
+        current = []
+        for run_id, attempt in self.attempts.items():
+            is_void = attempt.renews and run_id not in renewed
+            is_replaced = order[run_id] < replaced_at.get(attempt.key, -1)
+            if run_id in self._member_ids or not (is_void or is_replaced or self.is_discarded(run_id)):
+                current.append(attempt)
+        return current
+
+    @cached_property
     def latest(self) -> Attempts:
         """One attempt per candidate: a member's own, or else the newest that the user hasn't deleted."""
-        members = {member.run_id for member in self.stack.members}
-        shown: dict[str, Attempt] = {}
-        for run_id, attempt in self.attempts.items():
-            earlier = shown.get(attempt.key)
-            hidden = run_id in self.entries and self.entries[run_id].deleted
-            outranked = earlier is not None and (earlier.run_id in members or (earlier.verdict and not attempt.verdict))
-            if run_id in members or not (hidden or outranked):
-                shown[attempt.key] = attempt
-        judged = {attempt.candidate for attempt in shown.values() if attempt.verdict}
-        return Attempts(attempt for attempt in shown.values() if attempt.verdict or attempt.candidate not in judged)
+        by_key: dict[str, Attempt] = {}
+        for attempt in self.current:
+            earlier = by_key.get(attempt.key)
+            is_deleted = attempt.run_id in self.entries and self.entries[attempt.run_id].deleted
+            is_outranked = earlier and (earlier.run_id in self._member_ids or (earlier.verdict and not attempt.verdict))
+            if attempt.run_id in self._member_ids or not (is_deleted or is_outranked):
+                by_key[attempt.key] = attempt
+        judged = {attempt.candidate for attempt in by_key.values() if attempt.verdict}
+        return Attempts(attempt for attempt in by_key.values() if attempt.verdict or attempt.candidate not in judged)
 
     def judged(self, key: str) -> Attempt | None:
-        return next((attempt for attempt in self.latest() if attempt.key == key and attempt.verdict), None)
+        return next((attempt for attempt in self.latest if attempt.key == key and attempt.verdict), None)
 
-    def named(self, name: str) -> Attempt:
-        by_name = {attempt.candidate: attempt for attempt in self.latest() if attempt.verdict}
+    def named(self, name: str, also: Iterable[str] = ()) -> Attempt:
+        """`also` are further names that a misspelt one may have meant."""
+        by_name = {attempt.candidate: attempt for attempt in self.latest if attempt.verdict}
         if name not in by_name:
-            raise unknown("vetted candidate", name, list(by_name))
+            raise unknown("vetted candidate", name, {*by_name, *also})
         return by_name[name]
 
     def name_for(self, name: str, key: str) -> str:
         """A key keeps the name that it was first judged under. Another key under a used name gets a suffix."""
-        keys = {attempt.candidate: attempt.key for attempt in self.attempts.values() if attempt.verdict}
-        known = next((used for used, its_key in keys.items() if its_key == key), None)
-        free = (
-            option
-            for option in (name, *(f"{name}-{number}" for number in range(2, len(keys) + 3)))
-            if option not in keys
-        )
-        return known or next(free)
+        judged = [attempt for attempt in self.current if attempt.verdict]
+        for attempt in judged:
+            if attempt.key == key:
+                return attempt.candidate
+        used = {attempt.candidate for attempt in judged}
+        free, number = name, 1
+        while free in used:
+            number += 1
+            free = f"{name}-{number}"
+        return free
 
     @property
     def holdout_looks(self) -> int:
         return sum(entry.tags.get("kind") == "look" for entry in self.entries.values())
 
-    def status(self, metric: str, notes: list[str] | None = None) -> Status:
-        return Status(
-            self.stack,
-            self.identity["metric"] if self.identity else metric,
-            self.latest(),
-            self.holdout_looks,
-            notes or [],
-        )
+    def status(self, metric: str, stale: dict[str, list[str]], notes: Sequence[str] = ()) -> Status:
+        """`metric` is for a record that has none yet. `stale` has the changed columns of each stale member."""
+        notes = list(notes)
+        if stale:
+            notes += [
+                f"{name} is stale: {examples(columns, 8)} changed or was dropped." for name, columns in stale.items()
+            ]
+            notes.append("The stack won't predict until you run `harness refit`.")
+        metric = self.identity["metric"] if self.identity else metric
+        return Status(self.stack, metric, Attempts(self.latest), self.holdout_looks, stale, notes)
 
 
 def _after_gap(lost: str, entries: dict[str, Entry]) -> StackVersion:

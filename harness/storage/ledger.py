@@ -1,118 +1,126 @@
 """The record: writing attempts and stack versions to MLflow, so that a crash at any point loses no verdict."""
 
+import pickle
 import re
-import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from harness.config import FORMAT, Config
-from harness.core.errors import HarnessError, UserError
+from harness.core.cache import Cache
+from harness.core.errors import Damaged, HarnessError, UserError
+from harness.core.processes import is_dead, this_process
 from harness.core.results import Attempt, StackVersion
 from harness.storage import display
-from harness.storage.cache import Cache
-from harness.storage.history import History, record_tags
-from harness.storage.stores import NEXT, OURS, LocalStore, ServerStore, Store
+from harness.storage.experiments import find_experiment
+from harness.storage.history import DISCARDED, History, record_tags
+from harness.storage.local import LocalStore
+from harness.storage.records import to_record
+from harness.storage.server import ServerStore
+from harness.storage.store import FORMAT_TAG, NAME_TAG, NEXT, OURS, Store
 
 Metrics = Mapping[str, float | Sequence[float] | None]
-
-
-def this_process() -> str:
-    import psutil
-
-    return _owner(psutil.Process())
-
-
-def _owner(process: Any) -> str:
-    import psutil
-
-    # The start time tells a process from a later one with its number; counted from boot, it ignores the clock.
-    return f"{socket.gethostname()}:{process.pid}:{process.create_time() - psutil.boot_time():.0f}"
-
-
-def is_dead(owner: str) -> bool:
-    """Only a process on this machine can be known to have died."""
-    import psutil
-
-    host, pid, started = owner.rsplit(":", 2)
-    if host != socket.gethostname():
-        return False
-    try:
-        process = psutil.Process(int(pid))
-        return (
-            process.status() == psutil.STATUS_ZOMBIE or abs(int(_owner(process).rsplit(":", 1)[1]) - int(started)) > 2
-        )
-    except psutil.NoSuchProcess:
-        return True
+Loaded = TypeVar("Loaded")
 
 
 class Ledger:
     def __init__(self, root: Path, config: Config) -> None:
-        self.root, uri = root, config.tracking_uri
-        self.store: Store = (
-            ServerStore(uri, config.experiment, Cache(root)) if uri else LocalStore(root, config.experiment)
-        )
+        self.root, self._experiment = root, config.experiment
+        self.store: Store = ServerStore(config.tracking_uri, Cache(root)) if config.tracking_uri else LocalStore(root)
+        self._experiment_id: str | None = None
         self._unfinished: set[str] = set()
 
+    @property
+    def experiment_id(self) -> str | None:
+        """None until the experiment has been made."""
+        self._experiment_id = self._experiment_id or find_experiment(self.store, self._experiment)
+        return self._experiment_id
+
     def history(self) -> History:
-        return History.of(self.store.entries())
+        """The record as it is now."""
+        experiment_id = self.experiment_id
+        return History.of(self.store.entries(experiment_id) if experiment_id else [])
 
     def link(self, run_id: str | None = None, page: str | None = None) -> str:
         """Without the workflow type the UI opens its GenAI view."""
-        runs = f"{self.store.page if page is None else page}/#/experiments/{self.store.experiment_id}/runs"
+        runs = f"{self.store.page if page is None else page}/#/experiments/{self.experiment_id}/runs"
         if run_id:
             return f"{runs}/{run_id}?workflowType=machine_learning"
         return f"{runs}?workflowType=machine_learning&viewStateShareKey={display.VIEW}"
 
-    def artifact(self, run_id: str, name: str) -> Path:
-        path = self.store.fetch(run_id, name)
-        if path is None:
-            raise HarnessError(
-                f"Run {run_id} has lost its {name}. Restore mlruns/ from a backup, or start a new stack with "
-                "`harness init --new`."
-            )
-        return path
+    def load(self, run_id: str, name: str, read: Callable[[Path], Loaded], complaint: str) -> Loaded:
+        """What `read` makes of an artifact. One that is lost or cut off raises `Damaged`, with `complaint`."""
+        for _ in range(2):
+            path = self.store.fetch(run_id, name)
+            if path is None:
+                break
+            with suppress(ValueError, EOFError, pickle.UnpicklingError):
+                return read(path)
+            self.store.forget(run_id, name)  # it may be only our copy of a server's file that is cut off
+        raise Damaged(complaint)
 
     def open(self, identity: dict[str, Any], rows: Path) -> None:
         """Makes the experiment and its workspace run if there are none, and tidies up after dead processes."""
         from filelock import FileLock
 
+        self.store.require_safe_writes()
         with self.store.client() as client:
-            experiment = client.get_experiment_by_name(self.store.experiment)
-            if experiment and experiment.lifecycle_stage != "active":
-                raise UserError(
-                    f"The MLflow experiment {experiment.name!r} has been deleted. Restore it with `mlflow experiments "
-                    f"restore -x {experiment.experiment_id}`, or start a new stack with `harness init --new`."
-                )
+            if self.experiment_id:
+                self._require_active(client.get_experiment(self.experiment_id), client)
             if self.history().identity is None:
                 with FileLock(self.root / ".harness" / "experiment.lock"):
                     self._found(client, identity, rows)
         self._close_abandoned()
 
+    def _require_active(self, experiment: Any, client: Any) -> None:
+        """It also gets the tag that it is found by, if it lacks that."""
+        if experiment.lifecycle_stage != "active":
+            raise UserError(
+                f"The MLflow experiment {experiment.name!r} has been deleted. Restore it with `mlflow experiments "
+                f"restore -x {experiment.experiment_id}`, or start a new stack with `harness init --new`."
+            )
+        for name, value in self._experiment_tags().items():
+            if name not in experiment.tags:
+                client.set_experiment_tag(experiment.experiment_id, name, value)
+
+    def _experiment_tags(self) -> dict[str, str]:
+        return {FORMAT_TAG: str(FORMAT), NAME_TAG: self._experiment}
+
     def _found(self, client: Any, identity: dict[str, Any], rows: Path) -> None:
         """Names are unique, so one teammate makes the experiment; the others wait for its workspace run."""
         from mlflow.exceptions import MlflowException
 
-        tags = {f"{OURS}format": str(FORMAT)} | display.experiment_tags()
+        tags = self._experiment_tags() | display.experiment_tags()
         try:
-            client.create_experiment(self.store.experiment, self.store.artifact_location(), tags)
+            if self.experiment_id is None:
+                self._experiment_id = client.create_experiment(self._experiment, self.store.artifact_location(), tags)
+            elif self._is_founded_soon():
+                return
         except MlflowException:
-            if client.get_experiment_by_name(self.store.experiment) is None:
+            theirs = client.get_experiment_by_name(self._experiment)
+            if theirs is None:
                 raise
-            for _ in range(40 if isinstance(self.store, ServerStore) else 1):
-                if self.history().identity:
-                    return
-                time.sleep(0.25)
-        self.store.experiment_id = client.get_experiment_by_name(self.store.experiment).experiment_id
+            self._experiment_id = theirs.experiment_id
+            self._require_active(theirs, client)
+            if self._is_founded_soon():
+                return
         client.set_experiment_tag(
-            self.store.experiment_id, display.NOTE, display.experiment_note(identity, self.link(page=""))
+            self.experiment_id, display.NOTE, display.experiment_note(identity, self.link(page=""))
         )
         run_id = self.start("stack history", "workspace", {"format": 1} | identity)
         self.store.put(run_id, "rows.parquet", rows.read_bytes())
-        self.finish(run_id, identity["settings"], tags={f"{OURS}ready": "yes"} | display.workspace_tags())
+        self.finish(run_id, identity["settings"], tags=_hidden({"ready": "yes"}) | display.workspace_tags())
+
+    def _is_founded_soon(self) -> bool:
+        """Here the lock has made us wait already; a teammate on a server may be halfway."""
+        for _ in range(40 if isinstance(self.store, ServerStore) else 1):
+            if self.history().identity:
+                return True
+            time.sleep(0.25)
+        return False
 
     def _close_abandoned(self) -> None:
         running = [entry for entry in self.history().entries.values() if entry.status == "RUNNING"]
@@ -139,10 +147,10 @@ class Ledger:
         parent: str | None = None,
     ) -> str:
         ours = {"kind": kind, "owner": this_process()} | (record_tags(record) if record else {})
-        tags = {OURS + key: value for key, value in ours.items()} | {"kind": kind}
+        tags = _hidden(ours) | {"kind": kind}
         tags |= {"mlflow.parentRunId": parent} if parent else {}
         with self.store.client() as client:
-            run_id = client.create_run(self.store.experiment_id, None, tags, name[:240]).info.run_id
+            run_id = client.create_run(self.experiment_id, None, tags, name[:240]).info.run_id
         self._unfinished.add(run_id)
         return str(run_id)
 
@@ -192,12 +200,13 @@ class Ledger:
     def record(self, attempt: Attempt, params: Mapping[str, Any] | None = None) -> None:
         if attempt.verdict:
             self.store.put(attempt.run_id, "verdict.svg", display.picture(attempt).encode())
-        tags = {OURS + key: value for key, value in record_tags(asdict(attempt)).items()} | display.attempt_tags(
-            attempt
-        )
-        self.finish(
-            attempt.run_id, params, display.attempt_metrics(attempt), tags, "FINISHED" if attempt.verdict else "FAILED"
-        )
+        tags = _hidden(record_tags(to_record(attempt))) | display.attempt_tags(attempt)
+        status = "FINISHED" if attempt.verdict else "FAILED"
+        self.finish(attempt.run_id, params, display.attempt_metrics(attempt), tags, status)
+
+    def discard(self, run_id: str) -> None:
+        tags = _hidden({DISCARDED: "yes"}) | display.discarded_tags()
+        self._revived(run_id, lambda: self.log(run_id, tags=tags))
 
     def commit(self, stack: StackVersion) -> StackVersion | None:
         """The committed version, or None if another was committed on the same parent first.
@@ -206,7 +215,7 @@ class Ledger:
         """
         run_id = self.start(f"stack v{stack.version}", "stack")
         stack = replace(stack, run_id=run_id)
-        self.log(run_id, tags={OURS + key: value for key, value in record_tags(asdict(stack)).items()})
+        self.log(run_id, tags=_hidden(record_tags(to_record(stack))))
         self._unfinished.discard(run_id)  # from here on it may be the stack, and must not be marked as killed
         try:
             self._revived(stack.parent, lambda: self.log(stack.parent, {NEXT: run_id}))
@@ -247,7 +256,14 @@ class Ledger:
         with suppress(HarnessError, OSError):
             committed = self.history().attempts if self._unfinished else {}
             for run_id in list(self._unfinished):
-                self.record(committed[run_id]) if run_id in committed else self.finish(run_id, status="KILLED")
+                if run_id in committed:
+                    self.record(committed[run_id])
+                else:
+                    self.finish(run_id, status="KILLED")
+
+
+def _hidden(tags: Mapping[str, str]) -> dict[str, str]:
+    return {OURS + key: value for key, value in tags.items()}
 
 
 def _key(name: str) -> str:

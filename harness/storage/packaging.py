@@ -1,15 +1,15 @@
-"""A bundle as an MLflow pyfunc model, and its place in the model registry."""
+"""A predictor as an MLflow pyfunc model, and its place in the model registry."""
 
 import pickle
 import shutil
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any
 
 import harness
+from harness.prediction.predictor import Predictor
 from harness.storage.ledger import Ledger
-from harness.storage.stores import import_mlflow
+from harness.storage.store import import_mlflow
 
 # All that predicting imports. Our package is on no index, so the model carries it.
 _SHIPPED = (
@@ -18,16 +18,15 @@ _SHIPPED = (
 )
 
 
-def save_model(
-    folder: Path, bundle: dict[str, Any], inputs: list[str], outputs: list[str], requirements: list[str]
-) -> None:
+def save_model(folder: Path, predictor: Predictor, requirements: list[str]) -> None:
     mlflow = import_mlflow()
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import AnyType
 
+    layout, inputs, outputs = predictor.layout, predictor.columns, predictor.layout.outputs
     # MLflow refuses integers for a double column and NaN for an integer one, so cells are typed by us instead.
-    identifier = [ColSpec(AnyType(), bundle["id"], required=False)] if bundle["id"] else []
+    identifier = [ColSpec(AnyType(), layout.id, required=False)] if layout.id else []
     flag = ColSpec("string", "unfamiliar", required=False)
     settings = {"unfamiliar": "string", "flag_unfamiliar": "boolean"}
     signature = ModelSignature(
@@ -35,7 +34,7 @@ def save_model(
         Schema(
             [*identifier, *(ColSpec("double", name) for name in outputs), *([] if flag.name in outputs else [flag])]
         ),
-        ParamSchema([ParamSpec(name, kind, bundle["settings"][name]) for name, kind in settings.items()]),
+        ParamSchema([ParamSpec(name, kind, layout.settings[name]) for name, kind in settings.items()]),
     )
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example")  # it would put training rows into the model
@@ -47,7 +46,7 @@ def save_model(
                 name for name in names if name == "__pycache__" or (Path(place) == source and name not in _SHIPPED)
             ],
         )
-        Path(scratch, "stack.pkl").write_bytes(pickle.dumps(bundle))
+        Path(scratch, "stack.pkl").write_bytes(pickle.dumps(predictor.stored()))
         mlflow.pyfunc.save_model(
             folder,
             loader_module="harness.prediction.serving",

@@ -1,6 +1,7 @@
 """What runs inside a Dask worker."""
 
 import multiprocessing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,13 @@ from typing import Any
 from distributed import WorkerPlugin, get_worker
 
 from harness.core.files import write_whole
-from harness.training.jobs import Job, run_job
+from harness.training.fitting import run_job
+from harness.training.jobs import Job
 from harness.training.workers import shared_pool
 
 
-class SharedTable(WorkerPlugin):
-    """As a plugin, the table reaches each worker once, and also those that join or restart later."""
+class SharedFile(WorkerPlugin):
+    """As a plugin, a file reaches each worker once, and also those that join or restart later."""
 
     def __init__(self, name: str, content: bytes) -> None:
         self.name, self.content = name, content
@@ -26,8 +28,9 @@ class SharedTable(WorkerPlugin):
         Path(worker.local_directory, self.name).unlink(missing_ok=True)
 
 
-def run_on_worker(table: str, job: Job, time_limit: float | None) -> Any:
+def run_on_worker(job: Job, time_limit: float | None) -> Any:
     worker = get_worker()
     multiprocessing.current_process().daemon = False  # a daemon may have no children; ours die with it anyway
-    fit = partial(run_job, Path(worker.local_directory, table), job)
+    folder = Path(worker.local_directory)
+    fit = partial(run_job, replace(job, table=folder / job.table, inputs=job.inputs and folder / job.inputs))
     return shared_pool(worker.state.nthreads).submit([fit], 0, time_limit, share_cores=False)[0].result()

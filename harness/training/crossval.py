@@ -1,250 +1,248 @@
-"""Cross-validating one candidate: its jobs, their checkpoints, and the OOF predictions that they add up to."""
+"""Cross-validating one candidate: its jobs, their checkpoints, and the predictions that they add up to."""
 
 import pickle
-import sys
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, as_completed
+from concurrent.futures import CancelledError, Future, as_completed
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Protocol
 
 import numpy as np
-import pandas as pd
 
-from harness import __version__, usercode
+from harness import usercode
+from harness.core.cache import Cache
 from harness.core.files import hash_of
 from harness.core.modules import target_folders
 from harness.core.predictions import Predictions
 from harness.core.target import times_exposure
-from harness.dataset.training_data import TrainingData
+from harness.dataset.training_data import load_data
 from harness.parts.part import State
 from harness.recipes.candidate import Candidate
-from harness.tables.cells import typed_kinds
-from harness.training import outside
+from harness.training import keys, outside
 from harness.training.executors import Executor
-from harness.training.features import apply_function
-from harness.training.jobs import Job, bags_of, seed_of, training_rows
+from harness.training.inputs import Input, InputFiles
+from harness.training.jobs import Job, with_weight
+from harness.training.nesting import Split
 from harness.usercode.contents import Contents
 
 FEW_INFORMATIVE_ROWS = 5000  # below this one pilot is too noisy, and two are averaged
-Progress = Callable[[int, int], None]  # fits done, and fits in all
-
-
-class Checkpoints(Protocol):
-    def get(self, key: str, name: str) -> bytes | None: ...
-    def put(self, key: str, name: str, content: bytes) -> None: ...
-
-
-@cache
-def _version(distribution: str) -> str:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:  # a variant such as xgboost-cpu, or a name that differs on import
-        return str(getattr(sys.modules.get(distribution), "__version__", ""))
-
-
-@cache
-def _our_code() -> str:
-    """A hash of the source that fits and encodes, in which our own defaults are."""
-    package = Path(__file__).parents[1]
-    folders = [package / name for name in ("encoders", "models", "parts", "training")]
-    files = [package / "resamplers.py", *(file for folder in folders for file in sorted(folder.glob("*.py")))]
-    return hash_of(*(file.read_bytes().replace(b"\r\n", b"\n") for file in files))
+_KEPT_OF_A_FIT = ("model", "classes", "factors", "origin", "unit", "level", "probe")
 
 
 class CrossValidation:
+    """One candidate on one table. Nothing is trained until it is asked for, and nothing twice.
+
+    Args:
+        candidate: What to train.
+        table: The file of the `TrainingData`.
+        executor: Runs the jobs.
+        cache: Keeps their results.
+        recorded: Gives what the attempt with a key took from outside its recipe, if one is on record.
+        inputs: One for each of the candidate's `needs`.
+        columns: Those that it read when it was vetted, for a table that has gained some since.
+        digest: Its hash when it was vetted. A pickle of users' code doesn't always give that back.
+    """
+
     def __init__(
         self,
         candidate: Candidate,
-        data: TrainingData,
         table: Path,
         executor: Executor,
-        checkpoints: Checkpoints,
+        cache: Cache,
+        recorded: Callable[[str], State | None],
+        inputs: Sequence[Input] = (),
         columns: list[str] | None = None,
-        recorded: Callable[[str], State | None] = lambda key: None,
+        digest: str | None = None,
     ) -> None:
-        """`columns` are those that it read when it was vetted, for a table that has gained some since.
-
-        `recorded` gives what the attempt with a key took from outside its recipe, if there is one on record.
-        """
+        self.data = data = load_data(table)
         candidate.check(data.target.task)
         self.candidate = candidate = replace(candidate, name=None, space={})
-        self.data, self.table, self.executor, self.checkpoints = data, table, executor, checkpoints
-        self.priority, self.fit_seconds, self.core_seconds = 0, 0.0, 0.0
-        self.settings: dict[str, float] = {}
+        self._executor, self._cache = executor, cache
+        self._input_files = InputFiles(inputs, data, cache) if inputs else None
+        self.priority = 0
+        self.fit_seconds = self.core_seconds = 0.0
+        self.fits_done = self.fits_wanted = 0
+        self.settings: dict[str, float] = {}  # what the pilots chose
         self._open: list[Future[State]] = []
-        self.columns = columns or (list(data.frame) if candidate.features else candidate.choose(list(data.frame)))
+        self._is_abandoned = False
+
+        if columns is None:
+            columns = list(data.frame) if candidate.features else candidate.choose(list(data.frame))
         contents = Contents(candidate)
         self.imports = sorted(contents.libraries)
-        names = {"numpy", "pandas", *self.imports, *(name for part in candidate.parts for name in part.libraries)}
-        self.versions = {"harness": __version__} | {name: _version(name) for name in sorted(names - {"sklearn"})}
-        read = [(name, data.column_hashes[name], data.schema[name].missing) for name in self.columns]
-        self.key = hash_of(contents.digest, self.versions, _our_code(), data.rows_hash, read)
-        self.outside: State = {}
-        if contents.has_users_code:
-            self.key = hash_of(self.key, outside.files_named(contents.texts))
-            self._follow_changes_outside(recorded)
-        self.key_today = self._kept_under = self.key  # `resuming` takes on an older one
-        inputs = (
-            self.columns,
-            candidate.encoders,
-            candidate.features,
-            candidate.keep,
-            candidate.drop,
-            candidate.model.min_count,
-            candidate.raw,
-            candidate.sklearn_config,
-        )
-        self._job = Job(
+        self.versions = keys.library_versions(candidate, contents)
+        self.job = Job(  # what all of its jobs share
             usercode.dumps(candidate, contents.modules),
-            contents.digest,
-            Contents(inputs).digest,
-            self.columns,
-            0,
+            digest or contents.digest,
+            keys.encoding_key(candidate, columns),
+            columns,
+            table,
             folders=target_folders(contents.libraries),
             command=executor.name if contents.has_users_code else None,
         )
 
-    def _follow_changes_outside(self, recorded: Callable[[str], State | None]) -> None:
-        """Moves on from any key whose fits read files, or got results from the features function, that have changed."""
+        read = [(name, data.column_hashes[name], data.schema[name].missing) for name in columns]
+        input_keys = [one.key for one in inputs]
+        self.key = hash_of(self.job.digest, self.versions, keys.our_code(), data.rows_hash, read, input_keys)
+        self.outside: State = {}
+        if contents.has_users_code:
+            key = hash_of(self.key, outside.files_named(contents.texts))
+            self.key, self.outside = keys.past_changes_outside(key, candidate, cache, recorded)
+        self.key_today = self._kept_under = self.key
 
-        def make(rows: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
-            assert self.candidate.features is not None
-            return apply_function(self.candidate.features, rows, typed_kinds(like))
+    def resume(self, key: str) -> None:
+        """Takes on a recorded attempt's checkpoints. Should its key differ from today's, new fits are kept apart."""
+        if key != self.key_today:
+            self._kept_under = hash_of(key, self.key_today)
+        self.key = key
 
-        while True:
-            kept = self.checkpoints.get(self.key, "outside")
-            self.outside = pickle.loads(kept) if kept else recorded(self.key) or {}
-            if not self.outside or (change := outside.changes(self.outside, make)) is None:
-                return
-            self.key = hash_of(self.key, change)
+    def abandon(self) -> None:
+        """Ends the jobs under way, and starts no more. Whoever waits for them gets a CancelledError."""
+        self._is_abandoned = True
+        self._abort()
+
+    def predictions(self, folds: Sequence[int] | None = None) -> Predictions:
+        """OOF predictions, of all folds or of some."""
+        target, folds = self.data.target, folds or range(len(self.data.folds))
+        oof = np.full((len(target), target.task.outputs), np.nan)
+        for fold, predicted in self._means(self.fits(folds)).items():
+            oof[self.data.folds.of_row == fold] = predicted
+        return Predictions(times_exposure(oof, target.exposure).astype(target.task.dtype))
+
+    def replay(self, splits: Sequence[Split]) -> list[np.ndarray]:
+        """For each split, its wanted rows' predictions per unit of exposure, by fits on its training rows alone."""
+        jobs = [replace(self.job, split=split, fold=self._pilot_fold(split)) for split in splits]
+        if self._input_files:
+            with self._counting_time():
+                jobs = _reading(jobs, self._input_files.for_splits(splits))
+        means = self._means(self._run(jobs))
+        return [means[split.name] for split in splits]
+
+    def models(self) -> list[State]:
+        """What predicts new rows: every fold's fits or, with time, a refit on all rows. Grouped by their encoding."""
+        count = len(self.data.folds)
+        folds = [count] if self.data.folds.by_time else range(count)
+        groups: dict[tuple[int, bytes], list[State]] = defaultdict(list)
+        bags: dict[int, int] = defaultdict(int)
+        for job, fit in sorted(self.fits(folds), key=lambda pair: (pair[0].fold, pair[0].bag)):
+            groups[job.fold, fit["encoding"]].append({name: fit[name] for name in _KEPT_OF_A_FIT if name in fit})
+            bags[job.fold] += 1
+        return [
+            {"encoding": encoding, "fits": group, "share": 1 / (len(folds) * bags[fold])}
+            for (fold, encoding), group in groups.items()
+        ]
+
+    def fits(self, folds: Sequence[int]) -> Iterator[tuple[Job, State]]:
+        """Each fit of these folds with its job, as they end."""
+        jobs = [replace(self.job, fold=fold) for fold in folds]
+        if self._input_files:
+            with self._counting_time():
+                jobs = _reading(jobs, self._input_files.for_folds(folds))
+        return self._run(jobs)
+
+    @contextmanager
+    def _counting_time(self) -> Iterator[None]:
+        """Nested fits of its inputs are made for its sake, so they count as its cost."""
+        started = time.perf_counter()
+        yield
+        self.core_seconds += (time.perf_counter() - started) * self._executor.cores
+
+    def _pilot_fold(self, split: Split) -> int:
+        """With time, the fold whose pilot has seen no later rows than the split trains on."""
+        folds = self.data.folds
+        return int(folds.of_row[split.training].max()) + 1 if folds.by_time else 0
+
+    def _run(self, jobs: list[Job]) -> Iterator[tuple[Job, State]]:
+        """Runs the pilots, then every bag of each job with the settings that they chose."""
+        pilots = self._pilots(sorted({job.fold for job in jobs}))
+        bag_counts = [self._bag_count(job) for job in jobs]
+        self.fits_done, self.fits_wanted = 0, len(pilots) + sum(bag_counts)
+        chosen = {job.fold: result["settings"] for job, result in self._results(pilots)}
+        bagged = []
+        for job, count in zip(jobs, bag_counts):
+            serving = [fold for fold in sorted(chosen) if fold == job.fold or not self.data.folds.by_time]
+            self.settings = _shared_settings([chosen[fold] for fold in serving], self.candidate, count)
+            bagged += [replace(job, bag=bag, settings=self.settings) for bag in range(count)]
+        return self._results(bagged)
+
+    def _pilots(self, folds: Sequence[int]) -> list[Job]:
+        if not self.candidate.model.needs_pilot:
+            return []
+        if not self.data.folds.by_time:
+            folds = range(2 if self.data.target.informative_rows < FEW_INFORMATIVE_ROWS else 1)
+        inputs = self._input_files.for_pilots() if self._input_files else None
+        return [replace(self.job, fold=fold, pilot=True, inputs=inputs) for fold in folds]
+
+    def _bag_count(self, job: Job) -> int:
+        if self.candidate.resampler is None:
+            return self.candidate.seeds
+        rows = with_weight(self.data, job.rows(self.data)[0])
+        return len(job.bags(self.candidate, self.data.target.y[rows], self.data.seed))
+
+    def _results(self, jobs: list[Job]) -> Iterator[tuple[Job, State]]:
+        """From checkpoints where they exist; the rest are run, and kept as each one ends."""
+        missing = []
+        for job in jobs:
+            kept = self._cache.get(self.key, job.checkpoint) or self._cache.get(self._kept_under, job.checkpoint)
+            if kept is None:
+                missing.append(job)
+            else:
+                self.fits_done += 1
+                yield job, pickle.loads(kept)
+        self._require_wanted()
+        futures = dict(zip(self._executor.submit(missing, self.priority), missing)) if missing else {}
+        self._open = list(futures)
+        try:
+            self._require_wanted()  # it may have been given up while its jobs were handed in
+            for future in as_completed(futures):
+                job, result = futures.pop(future), future.result()
+                self._keep(job, result)
+                yield job, result
+        finally:
+            self._abort()
+
+    def _require_wanted(self) -> None:
+        if self._is_abandoned:
+            raise CancelledError
+
+    def _abort(self) -> None:
+        futures, self._open = self._open, []
+        self._executor.abort([future for future in futures if not future.done()])
+
+    def _keep(self, job: Job, result: State) -> None:
+        if "outside" in result:
+            self._note_outside(result.pop("outside"))
+        self._cache.put(self._kept_under, job.checkpoint, pickle.dumps(result))
+        self.fit_seconds += result["seconds"]
+        self.core_seconds += result["core_seconds"]
+        self.fits_done += 1
 
     def _note_outside(self, found: State) -> None:
         files = self.outside.get("files", {})
         if found.keys() - self.outside.keys() or found["files"].keys() - files.keys():
             self.outside = found | self.outside | {"files": found["files"] | files}
-            self.checkpoints.put(self._kept_under, "outside", pickle.dumps(self.outside))
+            self._cache.put(self._kept_under, keys.OUTSIDE, pickle.dumps(self.outside))
 
-    @property
-    def recipe(self) -> State:
-        """What it takes to fit this candidate again, and to tell whether its columns have changed."""
-        return {
-            "candidate": self._job.recipe,
-            "schema": self.data.stored_schema(self.columns),
-            "hashes": {name: self.data.column_hashes[name] for name in self.columns},
-            "versions": self.versions,
-            "imports": self.imports,
-            "digest": self._job.digest,
-            "outside": self.outside,
-        }
-
-    def resuming(self, recipe: State, key: str) -> "CrossValidation":
-        """Takes on a recorded attempt's checkpoints and seeds, so that its fits come out as they did."""
-        if key != self.key_today:  # new fits may differ from its own, so they are kept apart
-            self._kept_under = hash_of(key, self.key_today)
-        self.key, self._job = key, replace(self._job, recipe=recipe["candidate"], digest=recipe["digest"])
-        return self
-
-    def _results(self, jobs: list[Job], tick: Callable[[], None]) -> Iterator[tuple[Job, State]]:
-        """From checkpoints where they exist; the rest are run, and kept as each one ends."""
-        missing = []
-        for job in jobs:
-            found = (self.checkpoints.get(key, _name(job)) for key in dict.fromkeys([self.key, self._kept_under]))
-            if (kept := next(filter(None, found), None)) is None:
-                missing.append(job)
-            else:
-                tick()
-                yield job, pickle.loads(kept)
-        futures = dict(zip(self.executor.submit(self.table, missing, self.priority), missing)) if missing else {}
-        self._open = list(futures)
-        try:
-            for future in as_completed(futures):
-                job, result = futures.pop(future), future.result()
-                if "outside" in result:
-                    self._note_outside(result.pop("outside"))
-                self.checkpoints.put(self._kept_under, _name(job), pickle.dumps(result))
-                self.fit_seconds += result["seconds"]
-                self.core_seconds += result["core_seconds"]
-                tick()
-                yield job, result
-        finally:
-            self.abandon()
-
-    def abandon(self) -> None:
-        """Ends the jobs under way. Whoever waits for them gets a CancelledError."""
-        futures, self._open = self._open, []
-        self.executor.abort([future for future in futures if not future.done()])
-
-    def _pilots(self, folds: Sequence[int]) -> list[Job]:
-        if not self.candidate.model.needs_pilot:
-            return []
-        y = self.data.target.y
-        informative = (
-            np.count_nonzero(y) if self.data.target.task.kind == "regression" else len(y) - np.bincount(y).max()
-        )
-        splits = folds if self.data.folds.by_time else range(2 if informative < FEW_INFORMATIVE_ROWS else 1)
-        return [replace(self._job, fold=split, pilot=True) for split in splits]
-
-    def _bag_count(self, fold: int) -> int:
-        if self.candidate.resampler is None:
-            return self.candidate.seeds
-        y = self.data.target.y[training_rows(self.data, self.data.folds.training(fold))]
-        return len(bags_of(self.candidate, y, seed_of(self.data.seed, self._job.digest, fold)))
-
-    def fits(self, folds: Sequence[int], progress: Progress | None = None) -> Iterator[tuple[Job, State]]:
-        pilots, bags = self._pilots(folds), {fold: self._bag_count(fold) for fold in folds}
-        done = iter(range(1, total := len(pilots) + sum(bags.values()) + 1))
-
-        def tick() -> None:
-            if progress:
-                progress(next(done), total - 1)
-
-        chosen = {job.fold: result["settings"] for job, result in self._results(pilots, tick)}
-        jobs = []
-        for fold in folds:
-            found = (
-                [chosen[fold]] if chosen and self.data.folds.by_time else [chosen[split] for split in sorted(chosen)]
-            )
-            self.settings = _shared_settings(found, self.candidate, bags[fold])
-            jobs += [replace(self._job, fold=fold, bag=bag, settings=self.settings) for bag in range(bags[fold])]
-        return self._results(jobs, tick)
-
-    def predictions(self, folds: Sequence[int] | None = None, progress: Progress | None = None) -> Predictions:
-        target = self.data.target
-        by_fold: dict[int, dict[int, np.ndarray]] = {}
-        for job, fit in self.fits(folds or range(len(self.data.folds)), progress):
-            by_fold.setdefault(job.fold, {})[job.bag] = fit["oof"]
-        oof = np.full((len(target), target.task.outputs), np.nan)
-        for fold, bags in by_fold.items():  # in a fixed order, so that the sum repeats
-            oof[self.data.folds.validation(fold)] = sum(bags[bag].astype(np.float64) for bag in sorted(bags)) / len(
-                bags
-            )
-        return Predictions(times_exposure(oof, target.exposure).astype(target.task.dtype))
-
-    def models(self, folds: Sequence[int] | None = None) -> list[State]:
-        """The fits of `folds`. By default, what predicts new rows: every fold's or, with time, a refit on all rows."""
-        count = len(self.data.folds)
-        fits = sorted(
-            self.fits(folds or ([count] if self.data.folds.by_time else range(count))),
-            key=lambda pair: (pair[0].fold, pair[0].bag),
-        )
-        groups: dict[tuple[int, bytes], list[State]] = {}
+    @staticmethod
+    def _means(fits: Iterator[tuple[Job, State]]) -> dict[int | str, np.ndarray]:
+        """Each fold's or split's predictions, as the mean of its bags. They are added in order, so that it repeats."""
+        by_rows: dict[int | str, dict[int, np.ndarray]] = defaultdict(dict)
         for job, fit in fits:
-            groups.setdefault((job.fold, fit["encoding"]), []).append(
-                {name: fit[name] for name in ("model", "classes", "factors", "origin", "unit", "probe") if name in fit}
-            )
-        bags = {job.fold: job.bag + 1 for job, _ in fits}
-        return [
-            {"encoding": encoding, "fits": group, "share": 1 / (len(bags) * bags[fold])}
-            for (fold, encoding), group in groups.items()
-        ]
+            by_rows[job.rows_name][job.bag] = fit["oof"]
+        means: dict[int | str, np.ndarray] = {}
+        for name, bags in by_rows.items():
+            means[name] = np.zeros(bags[0].shape)
+            for bag in sorted(bags):
+                means[name] += bags[bag]
+            means[name] /= len(bags)
+        return means
 
 
-def _name(job: Job) -> str:
-    return f"pilot-{job.fold}" if job.pilot else f"fit-{job.fold}-{job.bag}"
+def _reading(jobs: list[Job], files: list[Path]) -> list[Job]:
+    return [replace(job, inputs=file) for job, file in zip(jobs, files)]
 
 
 def _shared_settings(found: list[dict[str, float]], candidate: Candidate, bags: int) -> dict[str, float]:

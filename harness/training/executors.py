@@ -3,12 +3,14 @@
 import threading
 import uuid
 from concurrent.futures import CancelledError, Future
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import CandidateFailed, HarnessError, UserError
-from harness.training.jobs import Job, run_job
+from harness.training.fitting import run_job
+from harness.training.jobs import Job
 from harness.training.workers import shared_pool
 
 
@@ -22,19 +24,19 @@ class Executor:
         self._lock, self.interrupted = threading.RLock(), False
         self._open: set[Future[Any]] = set()
 
-    def submit(self, table: Path, jobs: list[Job], priority: int) -> list[Future[Any]]:
+    def submit(self, jobs: list[Job], priority: int) -> list[Future[Any]]:
         """Jobs with a lower `priority` go first."""
         with self._lock:
             if self.interrupted:
                 raise CancelledError
-            futures = self._submit(table, jobs, priority)
+            futures = self._submit(jobs, priority)
             self._open.update(futures)
         for future in futures:
             future.add_done_callback(self._open.discard)
         return futures
 
-    def _submit(self, table: Path, jobs: list[Job], priority: int) -> list[Future[Any]]:
-        return self.pool.submit([partial(run_job, table, job) for job in jobs], priority, self.time_limit)
+    def _submit(self, jobs: list[Job], priority: int) -> list[Future[Any]]:
+        return self.pool.submit([partial(run_job, job) for job in jobs], priority, self.time_limit)
 
     def abort(self, futures: list[Future[Any]]) -> None:
         self.pool.abort(futures)
@@ -69,36 +71,47 @@ class DaskExecutor(Executor):
             raise UserError(f"No Dask scheduler answers at {scheduler}. Start it, or leave --scheduler out.") from error
         self.cores = max(sum(self.client.nthreads().values()), 1)
         self.trials_at_once = 2 + self.cores // 5
-        self._tables: dict[Path, str] = {}
+        self._files: dict[Path, str] = {}
         self._remote: dict[Future[Any], Any] = {}
 
-    def _submit(self, table: Path, jobs: list[Job], priority: int) -> list[Future[Any]]:
-        from harness.training.cluster import SharedTable, run_on_worker
+    def _submit(self, jobs: list[Job], priority: int) -> list[Future[Any]]:
+        from harness.training.cluster import run_on_worker
 
-        if table not in self._tables:
-            self._tables[table] = name = f"harness-{uuid.uuid4().hex}"
-            self.client.register_plugin(SharedTable(name, table.read_bytes()), name=name)
-        options = {"priority": -priority, "pure": False}
-        return [
-            self._bridge(self.client.submit(run_on_worker, self._tables[table], job, self.time_limit, **options))
-            for job in jobs
-        ]
+        futures = []
+        for job in jobs:
+            job = replace(job, table=self._shared(job.table), inputs=job.inputs and self._shared(job.inputs))
+            remote = self.client.submit(run_on_worker, job, self.time_limit, priority=-priority, pure=False)
+            futures.append(self._bridge(remote))
+        return futures
+
+    def _shared(self, file: Path) -> Path:
+        """Sends a file to every worker, once, and gives its name there."""
+        from harness.training.cluster import SharedFile
+
+        if file not in self._files:
+            self._files[file] = name = f"harness-{uuid.uuid4().hex}"
+            self.client.register_plugin(SharedFile(name, file.read_bytes()), name=name)
+        return Path(self._files[file])
 
     def _bridge(self, remote: Any) -> Future[Any]:
         local: Future[Any] = Future()
         self._remote[local] = remote
 
         def finish(remote: Any) -> None:
+            failure = None
             try:
-                result, failure = remote.result(), None
+                result = remote.result()
+            except HarnessError as error:
+                failure = error
             except BaseException as error:
-                result, failure = (
-                    None,
-                    error if isinstance(error, HarnessError) else CandidateFailed(f"Dask: {error!r}"),
-                )
+                failure = CandidateFailed(f"Dask: {error!r}")
             del self._remote[local]
-            if local.set_running_or_notify_cancel():
-                local.set_exception(failure) if failure else local.set_result(result)
+            if not local.set_running_or_notify_cancel():
+                return
+            if failure:
+                local.set_exception(failure)
+            else:
+                local.set_result(result)
 
         remote.add_done_callback(finish)
         return local
@@ -108,7 +121,7 @@ class DaskExecutor(Executor):
 
     def close(self) -> None:
         super().close()
-        while self._tables:
-            self.client.unregister_worker_plugin(self._tables.popitem()[1])
+        while self._files:
+            self.client.unregister_worker_plugin(self._files.popitem()[1])
         if self._owns_client:
             self.client.close()

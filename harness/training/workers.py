@@ -60,7 +60,7 @@ class _Worker:
         self.executor = loky.ProcessPoolExecutor(
             1, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=arguments, env=_ONE_THREAD
         )
-        self.ready = self.executor.submit(_import, "harness.training.jobs")
+        self.ready = self.executor.submit(_import, "harness.training.fitting")
         self.alive, self.aborted = True, False
 
     def kill(self) -> None:

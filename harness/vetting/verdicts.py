@@ -1,151 +1,141 @@
-"""Concluding a submission: judging it against the latest stack, and committing what follows."""
+"""Concluding an applicant: judging it against the latest stack, and recording what follows."""
 
-import pickle
 import time
 from collections.abc import Collection
 from dataclasses import replace
-
-import numpy as np
+from typing import Any
 
 from harness.core.errors import HarnessError
-from harness.core.metrics import gini
-from harness.core.results import Attempt
-from harness.core.target import Labels, Task, per_exposure
-from harness.parts.matrix import origin_of
-from harness.selection.judge import judge
+from harness.core.metrics import gini, gini_of_any_task
+from harness.core.results import NOT_NESTED, Attempt
+from harness.prediction.node import Applicant
+from harness.selection.judge import SIGNAL, judge
+from harness.selection.stack import Stack
 from harness.session import Session
 from harness.storage.history import History
 from harness.vetting.leaks import suspicion
-from harness.workflows.submissions import Applicant, keep_models
 
 
-def standing(
-    session: Session, history: History, submission: Applicant, dry_run: bool, later: Collection[str] = ()
-) -> Attempt | None:
-    """The recorded verdict, if judging again could only repeat it.
+def margin_for(attempt: Attempt, margin: float) -> float:
+    """Inputs that couldn't be nested carry a trace of the labels, so only a clear gain counts."""
+    return max(margin, SIGNAL) if NOT_NESTED in attempt.marks else margin
+
+
+def standing(history: History, attempt: Attempt, margin: float, later: Collection[str] = ()) -> Attempt | None:
+    """The recorded verdict, if judging `attempt` could only repeat it.
 
     Acceptances of `later` candidates of the same command don't count as change, so that a command that was
     killed and run again ends in the same stack.
     """
-    earlier = history.judged(submission.attempt.key)
+    earlier = history.judged(attempt.key)
     if earlier is None:
         return None
-    if any(member.run_id == earlier.run_id for member in history.stack.members):
+    if earlier in history.members():
         return replace(earlier, repeated=True, dry_run=False, notes=["It is unchanged, and already a member."])
     since = [stack for stack in history.stacks if stack.version > earlier.stack_version]
-    unmoved = all(stack.joined and stack.joined.key in later for stack in since)
-    same_terms = (earlier.dry_run, earlier.margin) == (dry_run, session.config.margin)
-    if unmoved and same_terms and not (earlier.held_back and submission.trusted):
+    is_unmoved = all(stack.joined and stack.joined.key in later for stack in since)
+    has_same_terms = (earlier.dry_run, earlier.margin) == (attempt.dry_run, margin_for(attempt, margin))
+    if is_unmoved and has_same_terms and not (earlier.held_back and attempt.trusted):
         return replace(earlier, repeated=True, notes=["It is unchanged, so its verdict stands."])
     return None
 
 
-def begin(session: Session, submission: Applicant) -> None:
-    """Opens the submission's run, unless it has one."""
-    if not submission.attempt.run_id:
-        session.open_record()
-        run_id = session.ledger.start(submission.attempt.candidate, "candidate")
-        submission.attempt = replace(submission.attempt, run_id=run_id)
-        for name, text in submission.files.items():
-            session.ledger.store.put(run_id, name, text.encode())
+def begin(session: Session, applicant: Applicant) -> None:
+    """Opens the applicant's run, unless it has one."""
+    if applicant.attempt.run_id:
+        return
+    session.tables.open_record()
+    run_id = session.ledger.start(applicant.attempt.candidate, "candidate")
+    applicant.attempt = replace(applicant.attempt, run_id=run_id)
+    for name, text in applicant.files.items():
+        session.ledger.store.put(run_id, name, text.encode())
 
 
-def _training_seconds(session: Session, submission: Applicant) -> float:
-    """Its own share of the clock: candidates train side by side, and waiting for another isn't its cost."""
-    return submission.training.core_seconds / session.executor.cores if submission.training else 0.0
-
-
-def fail(session: Session, submission: Applicant, error: HarnessError) -> Attempt:
-    begin(session, submission)
-    attempt = replace(submission.attempt, error=str(error), seconds=_training_seconds(session, submission))
+def fail(session: Session, applicant: Applicant, error: HarnessError) -> Attempt:
+    """Records why it has no verdict."""
+    begin(session, applicant)
+    attempt = replace(applicant.attempt, error=str(error), seconds=_training_seconds(session, applicant))
     trace = getattr(error, "trace", "")
     session.ledger.store.put(attempt.run_id, "error.txt", (trace or str(error)).encode())
     if trace:
         attempt = replace(attempt, notes=["The full traceback is in the run's error.txt."])
         error.add_note(f"The full traceback is in error.txt of {session.ledger.link(attempt.run_id)}")
-    session.ledger.record(attempt, submission.params)
+    session.ledger.record(attempt, applicant.params)
     return attempt
 
 
-def conclude(session: Session, submission: Applicant, dry_run: bool = False) -> Attempt:
+def upload(session: Session, applicant: Applicant) -> Attempt:
+    """Stores a trained applicant's files, and gives its attempt with the figures that don't depend on the stack."""
+    begin(session, applicant)
+    predictions, training = applicant.predictions, applicant.training
+    assert predictions is not None
+    session.artifacts.save(applicant.attempt.run_id, predictions, applicant.make_node().stored())
+    attempt = replace(
+        applicant.attempt, calibrated=predictions.calibrated, seconds=_training_seconds(session, applicant)
+    )
+    if training:
+        attempt = replace(attempt, fit_seconds=training.fit_seconds, core_seconds=training.core_seconds)
+        applicant.params |= {f"chosen.{name}": value for name, value in training.settings.items()}
+    problem, metric = session.stacks.problem, session.tables.scoring_metric
+    predicted = predictions.oof.take(problem.rows, axis=0)
+    if predictions.calibrated or metric.ranks_only:
+        environments = session.stacks.by_environment(predictions.oof)
+        pooled = metric.measure(problem.target, predicted)[0]
+        attempt = replace(
+            attempt, score_pooled=pooled, environments=environments, worst_environment=metric.worst(environments)
+        )
+    ranking = attempt.score_pooled if metric.function is gini else gini_of_any_task(problem.target, predicted)
+    return replace(attempt, ranking=ranking)
+
+
+def conclude(session: Session, applicant: Applicant) -> Attempt:
     """Uploads everything first. If the stack moves before the verdict is committed, it is judged again."""
-    assert submission.predictions is not None
-    begin(session, submission)
-    started = time.time() - _training_seconds(session, submission)
-    ledger, attempt = session.ledger, _measured(session, submission)
-    session.save_predictions(attempt.run_id, submission.predictions)
-    ledger.store.put(
-        attempt.run_id,
-        "recipe.pkl",
-        pickle.dumps(submission.training.recipe if submission.training else submission.recipe),
-    )
-    chosen = (
-        {f"chosen.{name}": value for name, value in submission.training.settings.items()} if submission.training else {}
-    )
-    params = submission.params | chosen
+    begin(session, applicant)
+    started = time.time()
+    attempt = upload(session, applicant)
+    params: dict[str, Any] = applicant.params
     while True:
-        history = ledger.history()
-        stack, earlier = history.stack, history.judged(attempt.key)
-        # A candidate that was once the best of many tries stays so, under whatever command it comes back.
-        tries = max(attempt.tries, earlier.tries if earlier else 1)
-        attempt = replace(attempt, candidate=history.name_for(submission.attempt.candidate, attempt.key), tries=tries)
-        column = session.column(attempt, submission.predictions)
-        verdict, after = judge(session.ensemble(stack, history), column, session.config.margin, tries)
-        doubt = suspicion(session, attempt, history, submission.trusted) if attempt.origin == "imported" else None
-        doubt = doubt or submission.doubt
-        verdict = replace(verdict, accepted=False, reason=doubt) if doubt else verdict
-        judged = replace(attempt, verdict=verdict, held_back=bool(doubt), dry_run=dry_run, stack_version=stack.version)
-        judged = replace(judged, seconds=time.time() - started)
-        if verdict.accepted and not dry_run:
-            ledger.log(attempt.run_id, params)  # a crash after the commit leaves no way to add them
+        history = session.ledger.history()
+        judged, after = _judged(session, applicant, attempt, history)
+        judged = replace(judged, seconds=attempt.seconds + time.time() - started)
+        if judged.accepted and not judged.dry_run:
+            session.ledger.log(attempt.run_id, params)  # a crash after the commit leaves no way to add them
             params = {}
-            keep_models(session, judged, history.attempts)
-            involved = [
-                history.attempts[run_id]
-                for run_id in (*(member.run_id for member in stack.members), *stack.advisers)
-                if run_id in history.attempts
-            ]
-            removed = [key for key in stack.removed if key != attempt.key]
-            if session.commit(
-                after.retuned(),
-                stack,
-                [*involved, judged],
-                f"accepted {judged.candidate}",
-                joined=judged,
-                removed=removed,
-            ):
+            if _join(session, judged, after, history):
                 break
-        elif ledger.history().stack.run_id == stack.run_id:
+        elif session.ledger.history().stack.run_id == history.stack.run_id:
             break
-    ledger.record(judged, params)
-    session.release_columns()
+    session.ledger.record(judged, params)
+    session.stacks.release_columns()
     return judged
 
 
-def _measured(session: Session, submission: Applicant) -> Attempt:
-    """With the figures that don't depend on the stack."""
-    assert submission.predictions is not None
-    problem, oof = session.problem, submission.predictions.oof
-    target, predicted = problem.target, oof.take(problem.rows, axis=0)
-    scorable = submission.predictions.calibrated or session.scoring_metric.ranks_only
-    pooled = session.scoring_metric.measure(target, predicted)[0] if scorable else None
-    environments = session.by_environment(oof) if scorable else {}
-    return replace(
-        submission.attempt,
-        calibrated=submission.predictions.calibrated,
-        score_pooled=pooled,
-        ranking=pooled if session.scoring_metric.function is gini else _ranking(target, predicted),
-        environments=environments,
-        worst_environment=session.scoring_metric.worst(environments),
-        fit_seconds=submission.training.fit_seconds if submission.training else 0.0,
-        core_seconds=submission.training.core_seconds if submission.training else 0.0,
-    )
+def _judged(session: Session, applicant: Applicant, attempt: Attempt, history: History) -> tuple[Attempt, Stack]:
+    """The attempt with its verdict against the latest stack of `history`, and that stack with it."""
+    attempt = replace(attempt, candidate=history.name_for(attempt.candidate, attempt.key))
+    if earlier := history.judged(attempt.key):  # what was the best of many tries, or trusted, stays so
+        attempt = replace(attempt, tries=max(attempt.tries, earlier.tries), trusted=attempt.trusted or earlier.trusted)
+    stack, column = session.stacks.load(history.stack, history), session.stacks.column(attempt, applicant.predictions)
+    verdict, after = judge(stack, column, margin_for(attempt, session.config.margin), attempt.tries)
+    doubt = None
+    if not attempt.trusted:
+        doubt = suspicion(session, attempt, applicant.make_node(), history) or applicant.doubt
+    if doubt:
+        verdict = replace(verdict, accepted=False, reason=doubt)
+    return replace(attempt, verdict=verdict, held_back=bool(doubt), stack_version=history.stack.version), after
 
 
-def _ranking(target: Labels, predicted: np.ndarray) -> float:
-    if target.task.outputs == 1:
-        rates = per_exposure(predicted, target.exposure)
-        return gini(target.as_rates(), (rates - origin_of(rates[:, 0])).astype(np.float32))[0]
-    one_against_rest = [Labels(Task("binary"), y.astype(np.int8), target.weight) for y in target.indicators()]
-    scores = [gini(labels, predicted[:, [place]])[0] for place, labels in enumerate(one_against_rest)]
-    return float(np.average(scores, weights=np.bincount(target.y, minlength=len(scores))))
+def _join(session: Session, attempt: Attempt, after: Stack, history: History) -> bool:
+    """Whether it became a member; it doesn't if another process commits first."""
+    session.workshop.with_fits(session.workshop.node(attempt, history), keep=True)
+    involved = [*history.advisers(), *history.members(), attempt]
+    removed = [key for key in history.stack.removed if key != attempt.key]
+    change = f"accepted {attempt.candidate}"
+    return bool(session.stacks.commit(after.retuned(), history, involved, change, joined=attempt, removed=removed))
+
+
+def _training_seconds(session: Session, applicant: Applicant) -> float:
+    """Its own share of the clock: candidates train side by side, and waiting for another isn't its cost."""
+    if applicant.training is None:
+        return 0.0
+    return applicant.training.core_seconds / session.workshop.executor.cores

@@ -21,7 +21,8 @@ from harness.dataset.training_data import TrainingData
 from harness.dataset.understanding import Understanding, describe
 from harness.prediction.intake import Intake
 from harness.session import Session
-from harness.storage.stores import require_usable_path
+from harness.storage.experiments import experiment_name
+from harness.storage.local import require_usable_path
 from harness.tables.cells import NUMBER, as_text, typed_kinds
 from harness.tables.reading import Source, Table, column_of, find_column
 from harness.tables.schema import Column, kind_of
@@ -30,7 +31,6 @@ from harness.usercode.contents import Contents
 from harness.workflows.reinit import Earlier
 
 TEST_ROWS = 10_000  # that are checked
-_NAMING = ("task", "metric", "greater_is_better", "prints", "settings", "environments", "folds")
 Files = dict[str, bytes]  # what will be saved in the workspace, by path
 
 
@@ -79,12 +79,11 @@ def init(root: Path, train: Source | None, new: bool, given: dict[str, Any]) -> 
         was_left_out = earlier.inferred.get("left_out", []) if earlier else []
         chosen = {name: kind for name, kind in config.columns.items() if name not in options.get("columns", {})}
         rows = replace(rows, inferred={"kinds": chosen, "left_out": [*was_left_out, *left_out]})
-        name = f"{config.target[:60]}-{hash_of({key: rows.identity[key] for key in _NAMING})[:6]}"
-        config = replace(config, experiment=name, format=FORMAT)
+        config = replace(config, experiment=experiment_name(rows.identity), format=FORMAT)
     if earlier:
         config = earlier.make_way(config, new)
     _write(root, config, files)
-    Session(root).adopt(data, rows)
+    Session(root).tables.adopt(data, rows)
     return Understanding(config, describe(config, data, rows, metric), notes)
 
 

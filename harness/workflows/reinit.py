@@ -37,7 +37,7 @@ class Earlier:
 
     @cached_property
     def rows(self) -> Rows | None:
-        return self._session.stored_rows()
+        return self._session.tables.stored_rows()
 
     @cached_property
     def inferred(self) -> dict[str, Any]:
@@ -112,7 +112,7 @@ class Earlier:
         """Keeps what the old stack needs before its settings change. A new stack gets a name of its own."""
         if not new:
             if self.rows and "format" not in self.rows.identity and self._session.ledger.history().identity:
-                self._session.format_1_spelling  # noqa: B018  # stores it
+                self._session.artifacts.format_1_spelling  # noqa: B018  # stores it
             return config
         kept = len(list(self.root.glob("harness.*.toml"))) + 1
         while (self.root / f"harness.{kept}.toml").exists():

@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 from harness.config import read_config
+from harness.core.cache import Cache, folder_size
 from harness.core.errors import UserError
-from harness.storage.cache import Cache, folder_size
 from harness.storage.ledger import Ledger
-from harness.storage.stores import DATABASE, NO_TELEMETRY
+from harness.storage.local import DATABASE
+from harness.storage.store import NO_TELEMETRY
 
 _UNUSED_FEATURES = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY")
 

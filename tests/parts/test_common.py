@@ -16,9 +16,8 @@ from harness.core.target import Labels, Task
 from harness.encoders.pipeline import encode, fit_encoders
 from harness.extending import check_part
 from harness.parts.part import Context
-from harness.prediction.predictor import Predictor
 from harness.session import Session
-from harness.workflows.predict import bundle
+from harness.workflows.choice import Request, predictor_for
 from tests.support import gini, make_table, out_of_fold, require, typed
 
 MODELS = [
@@ -97,8 +96,9 @@ def test_predicts_the_same_in_a_new_process_whatever_else_is_in_the_file(real, t
     bundles, expected = {}, {}
     for name, candidate in CANDIDATES.items():
         if name != "FFM" or importlib.util.find_spec("xlearn"):
-            bundles[name] = bundle(Session(real.root), None, real.vet(candidate, name=name, dry_run=True).candidate)
-            predictor = Predictor(bundles[name])
+            vetted = real.vet(candidate, name=name, dry_run=True).candidate
+            predictor = predictor_for(Session(real.root), Request(candidate=vetted))
+            bundles[name] = predictor.stored()
             expected[name] = predictor.predict(rows)["y"].to_numpy()
             assert gini(untidy(300, 1)["y"], expected[name]) > 0.3, name
             alone = [predictor.predict(rows[row : row + 1])["y"][0] for row in (0, 10, 20)]
@@ -107,7 +107,7 @@ def test_predicts_the_same_in_a_new_process_whatever_else_is_in_the_file(real, t
     script = (
         "import pickle; from harness.prediction.predictor import Predictor; bundles, rows = pickle.load(open('in', "
         "'rb'));"
-        "pickle.dump({name: Predictor(one).predict(rows)['y'][::-1] for name, one in bundles.items()}, "
+        "pickle.dump({name: Predictor.from_stored(one).predict(rows)['y'][::-1] for name, one in bundles.items()}, "
         "open('out', 'wb'))"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -39,7 +39,9 @@ def test_sandwich_parts_are_disjoint_and_cover_the_majority(rare):
 def test_a_ratio_of_26_gives_130_fits(new_workspace):
     workspace = new_workspace(make_table(2700).assign(y=(np.arange(2700) < 100).astype(int)))
     with Session(workspace.root) as session:
-        training = session.cross_validation(Candidate(models.LightGBM(n_estimators=2), resampler=resamplers.Sandwich()))
+        training = session.workshop.cross_validation(
+            Candidate(models.LightGBM(n_estimators=2), resampler=resamplers.Sandwich())
+        )
         assert sum(len(group["fits"]) for group in training.models()) == 130
 
 

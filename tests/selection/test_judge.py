@@ -226,4 +226,4 @@ def test_replaying_without_figures_builds_the_judges_stack():
         verdict, after = judge(stack, one)
         stack = after.retuned() if verdict.accepted else stack
     assert 1 < len(stack.members) < 10
-    assert curation.vet_in_turn(Stack(problem), [(one, 1) for one in columns], 1.0).members == stack.members
+    assert curation.vet_in_turn(Stack(problem), [curation.Arrival(one) for one in columns]).members == stack.members

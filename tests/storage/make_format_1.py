@@ -1,4 +1,4 @@
-"""Made `format_1.tar.xz`, with every kind of stored state. Once a format is released, its archive never changes."""
+"""Made `format_1.tar.xz` at commit 25c02de, with every kind of stored state. The archive never changes."""
 
 import shutil
 import sqlite3
@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from harness import Blend, Candidate, Neutralized, Workspace, encoders, models, resamplers
-from harness.session import Session
+from harness.workflows.session import Session
 from harness.workflows.submissions import keep_models
 from tests.support import make_table, noisy_truth
 

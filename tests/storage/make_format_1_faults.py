@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from harness import Candidate, Workspace, encoders, models
-from harness.session import Session
+from harness.workflows.session import Session
 from harness.workflows.submissions import keep_models
 
 FEW = {"n_estimators": 10, "learning_rate": 0.3}

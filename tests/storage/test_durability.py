@@ -14,6 +14,7 @@ from benchmarks.faults import COMMANDS, prepare, survives_kill
 from harness import Workspace
 from harness.selection.judge import judge
 from harness.session import Session
+from harness.session.stacks import Stacks
 from tests.support import (
     LINEAR,
     TREES,
@@ -105,7 +106,9 @@ def assert_history_replays(workspace, count):
             and history.stack.version == sum(one.accepted for one in history.attempts.values()) > 2
         )
         for attempt in history.attempts.values():
-            again = judge(session.ensemble(history.version(attempt.stack_version), history), session.column(attempt))[0]
+            again = judge(
+                session.stacks.load(history.version(attempt.stack_version), history), session.stacks.column(attempt)
+            )[0]
             assert (again.gain, again.accepted) == (pytest.approx(attempt.gain, abs=1e-5), attempt.accepted)
         assert all(stack.joined.stack_version == stack.version - 1 for stack in history.stacks[1:])
 
@@ -118,7 +121,7 @@ def test_eight_processes_on_a_new_workspace(tmp_path):
 
 
 def test_a_verdict_whose_stack_moved_is_judged_again(workspace, monkeypatch):
-    commit, interloper = Session.commit, []
+    commit, interloper = Stacks.commit, []
 
     def beaten(self, *arguments, **fields):
         if not interloper:
@@ -126,7 +129,7 @@ def test_a_verdict_whose_stack_moved_is_judged_again(workspace, monkeypatch):
             workspace.vet(LINEAR)
         return commit(self, *arguments, **fields)
 
-    monkeypatch.setattr(Session, "commit", beaten)
+    monkeypatch.setattr(Stacks, "commit", beaten)
     attempt = workspace.vet(TREES)
     assert (attempt.stack_version, list(attempt.spearman)) == (1, ["linear"]) and len(runs_of(workspace, "stack")) == 2
 
@@ -178,7 +181,7 @@ def test_telemetry_is_off(workspace):
     write_candidate(
         workspace,
         "check",
-        "from harness.storage.stores import import_mlflow; import_mlflow()\n"
+        "from harness.storage.store import import_mlflow; import_mlflow()\n"
         + script
         + "candidate = Candidate(models.Logistic())",
     )

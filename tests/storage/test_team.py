@@ -17,7 +17,7 @@ from mlflow import MlflowClient
 from optuna.distributions import FloatDistribution
 
 from harness import Candidate, Workspace, models
-from harness.storage.stores import OURS
+from harness.storage.store import OURS
 from tests.storage.test_durability import TABLE, assert_history_replays, write_files
 from tests.support import LINEAR, TREES, configure, free_port, json_lines, make_table, require, run, serving, start
 

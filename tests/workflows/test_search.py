@@ -125,7 +125,9 @@ def test_every_starter_has_a_docstring_and_a_space_and_writes_back_as_itself(wor
                 assert named.recipe.space
                 (workspace.root / "copy.py").write_text(to_source(named.recipe, 'A "copy".'))
                 copy = loading.load(workspace.root, workspace.root / "copy.py").recipe
-                assert session.cross_validation(copy).key == session.cross_validation(named.recipe).key
+                assert (
+                    session.workshop.cross_validation(copy).key == session.workshop.cross_validation(named.recipe).key
+                )
 
 
 def search_until(workspace, verdicts):

@@ -63,7 +63,7 @@ def test_the_holdout_is_unseen_and_every_look_is_recorded(new_workspace):
     assert len(workspace.predict(oof=True)) == 900 and not runs_of(workspace, "look")
     assert workspace.evaluate().score == pytest.approx(workspace.evaluate(TABLE[sealed]).score)
     assert (
-        workspace.evaluate().holdout_looks == workspace.status().holdout_looks == len(runs_of(workspace, "look")) == 2
+        workspace.evaluate().holdout_looks == workspace.status().holdout_looks == len(runs_of(workspace, "look")) == 3
     )
 
 

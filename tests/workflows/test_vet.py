@@ -216,9 +216,9 @@ def test_base_candidates_find_nothing_in_twenty_shuffles(new_workspace, tmp_path
         with Session(Workspace.init(table, "y", id="id", folds=3, path=tmp_path / str(shuffle)).root) as session:
             for named in load_all(session.root)[:5]:
                 if named.name != "linear_base":
-                    oof = session.cross_validation(named.recipe).predictions().oof
+                    oof = session.workshop.cross_validation(named.recipe).predictions().oof
                     found.setdefault(named.name, []).append(
-                        np.mean([gini(table["y"][rows], oof[rows]) for _, rows in session.data.folds.split()])
+                        np.mean([gini(table["y"][rows], oof[rows]) for _, rows in session.tables.data.folds.split()])
                     )
     assert len(found) == 4
     for name, scores in found.items():

@@ -29,8 +29,12 @@ def check_part(part: Any, tasks: Sequence[str] = TASKS) -> None:
     """Tries a model, an encoder or a resampler on made-up untidy tables, and raises AssertionError at its first fault.
 
     On each of `tasks` that it takes, it must learn a signal, at the right level, and nothing from shuffled labels;
-    repeat; and predict a row alone as it does in a batch, unseen and missing values too. An encoder must also keep
-    a row's own label out of its encoding, and keep order where it says so. It takes some seconds.
+    repeat; and predict a row alone as it does in a batch, unseen and missing values too. An encoder must also keep a
+    row's own label out of its encoding, and keep order where it says so. It takes some seconds.
+
+    Args:
+        part: The model, encoder or resampler, with its settings. A scikit-learn estimator or transformer will do too.
+        tasks: The kinds of task to try it on. It must take at least one.
     """
     candidate, tried = _around(part), 0
     for task in tasks:

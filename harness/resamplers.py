@@ -1,7 +1,4 @@
-"""Resamplers are plans: which training rows each fit gets, and with what weights.
-
-`ratio` is always the wanted size of a rarer class over that of the largest one; 1 is balanced.
-"""
+"""Resamplers are plans: which training rows each fit gets, and with what weights."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -16,20 +13,40 @@ __all__ = ["Bag", "ClassWeights", "Downsample", "Resampler", "Sandwich", "Upsamp
 
 @dataclass(frozen=True)
 class Bag:
-    rows: np.ndarray | None = None  # None is every row once
+    """The rows and weights of one fit.
+
+    Attributes:
+        rows: Places among the fold's training rows, which may repeat. None is every row once.
+        weights: A positive weight for each of the bag's rows, which multiplies the table's own. A model that takes no
+            weights gets repeated rows instead.
+    """
+
+    rows: np.ndarray | None = None
     weights: np.ndarray | None = None
 
 
 class Resampler(Part):
-    """Subclass this for a plan of your own. The shift that it gives probabilities is undone for you."""
+    """The base of every resampler. A subclass writes `plan`, and the shift that this gives probabilities is undone."""
 
     tasks: ClassVar[tuple[str, ...]] = ("binary", "multiclass")
 
     def plan(self, y: np.ndarray, rng: np.random.Generator) -> list[Bag]:
+        """A `Bag` for each fit of one fold. The fits' predictions are averaged.
+
+        Args:
+            y: The class number of each of the fold's training rows.
+            rng: The only source of randomness to use, since a plan is made more than once and must come out the same.
+        """
         raise NotImplementedError
 
 
 class _ToRatio(Resampler):
+    """A resampler that brings the classes' sizes to a ratio.
+
+    Args:
+        ratio: The wanted size of a rarer class over that of the largest one; 1 is balanced.
+    """
+
     ratio: float = 1.0
 
     def __init__(self, **settings: Any) -> None:
@@ -46,21 +63,25 @@ class _ToRatio(Resampler):
 
 
 class ClassWeights(_ToRatio):
-    """Weighs the rarer classes up."""
+    """One fit, in which the rarer classes weigh more. A model that takes no weights gets repeated rows."""
 
     def plan(self, y: np.ndarray, rng: np.random.Generator) -> list[Bag]:
         return [Bag(weights=self._growth(y)[y])]
 
 
 class Upsample(_ToRatio):
-    """Repeats the rarer classes' rows."""
+    """One fit, in which the rarer classes' rows are repeated."""
 
     def plan(self, y: np.ndarray, rng: np.random.Generator) -> list[Bag]:
         return [Bag(repeated(self._growth(y)[y], rng))]
 
 
 class Downsample(_ToRatio):
-    """Keeps all of the rarest class and a sample of the others, afresh for each of `bags` fits."""
+    """Keeps all of the rarest class, and a sample of the others. A `ratio` above 1 counts as 1.
+
+    Args:
+        bags: How many fits to average, each on a new sample.
+    """
 
     bags: int = 1
 
@@ -73,7 +94,11 @@ class Downsample(_ToRatio):
 
 
 class Sandwich(Resampler):
-    """Cuts the majority into as many equal, disjoint parts as the class ratio; each meets the whole minority."""
+    """Cuts the majority into equal, disjoint parts, and fits each with the whole minority. Binary tasks only.
+
+    Args:
+        max_parts: The most parts. Up to that, there are as many as make each about the minority's size.
+    """
 
     tasks = ("binary",)
 

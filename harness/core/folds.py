@@ -63,7 +63,17 @@ def _deal(strata: tuple[np.ndarray, ...], count: int, rng: np.random.Generator) 
 
 
 def split_rows(target: Labels, count: int, seed: int) -> Folds:
-    """Folds that respect time or groups, and balance the labels. Every inner split comes from here."""
+    """Folds that respect time or groups. Every inner split comes from here.
+
+    Without time, the labels are balanced across the folds. With it, each fold trains on earlier rows alone, and the
+    first block of time is never validated. The result's `split()` yields each fold's training and validation row
+    numbers, and its `of_row` has each row's fold, or -1 in that first block.
+
+    Args:
+        target: The labels of the rows to split, with their groups and times.
+        count: How many folds. There may be fewer if groups or distinct times are few.
+        seed: Decides how rows or groups are dealt. Folds in time don't use it.
+    """
     if target.time is not None:
         return Folds((time_blocks(target.time, count + 1) - 1).astype(np.int16), by_time=True)
     rng = np.random.default_rng(seed)

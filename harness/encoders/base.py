@@ -28,17 +28,26 @@ def matching(names: Iterable[str], patterns: str | Sequence[str]) -> list[str]:
 
 
 class Encoder(Part):
-    """The base of every encoder. It takes `columns` (names or globs) or a `kind`, and further settings by keyword.
+    """The base of every encoder. A subclass writes `fit` and `transform`.
 
     It is fitted on a fold's training rows, before any resampling. Its frame has floats and pandas categories; dates
     arrive as several number columns.
+
+    Args:
+        columns: The columns to encode, as a name, a glob or a list of them. By default, all that are of its `kind`.
+        kind: Takes only columns of this kind: "number", "category" or "all". By default it is "all" if `columns` is
+            given, and otherwise the kind that the encoder is meant for.
+
+    Attributes:
+        DEFAULT_KIND: The kind that it takes if neither `columns` nor `kind` is given.
+        replaces: Whether its columns reach the model only through encoders. Otherwise they also go in as they are.
     """
 
     DEFAULT_KIND: ClassVar[str] = CATEGORY
-    replaces: ClassVar[bool] = True  # whether its columns reach the model only through encoders
+    replaces: ClassVar[bool] = True
 
     columns: str | Sequence[str] | None = None
-    kind: str | None = None  # "number", "category" or "all"
+    kind: str | None = None
 
     def __init__(self, columns: str | Sequence[str] | None = None, **settings: Any) -> None:
         super().__init__(**({} if columns is None else {"columns": columns}), **settings)
@@ -51,6 +60,11 @@ class Encoder(Part):
         return False
 
     def choose(self, frame: pd.DataFrame) -> list[str]:
+        """The names of the columns that it takes, in the frame's order.
+
+        Args:
+            frame: The training rows, with all of the candidate's columns.
+        """
         kinds = typed_kinds(frame)
         kind = self.kind or (self.DEFAULT_KIND if self.columns is None else "all")
         names = frame.columns if self.columns is None else matching(frame.columns, self.columns)
@@ -60,28 +74,60 @@ class Encoder(Part):
         """The fitted state, and the training rows encoded without their own labels.
 
         Say what each column is with `Matrix.named`. Otherwise each counts as made from all of the frame's columns.
+
+        Args:
+            frame: One fold's training rows, in the columns that it takes.
+            target: Those rows' labels, with their weights, groups and times.
+            context: The fit's seed, random generator and threads.
         """
         raise NotImplementedError
 
     def transform(self, state: State, frame: pd.DataFrame) -> Matrix:
-        """Other rows, each by itself, in the columns that `fit` gave."""
+        """Encodes other rows, each by itself, into the columns that `fit` gave.
+
+        Args:
+            state: The state that `fit` gave.
+            frame: The rows, which may have unseen levels and new gaps.
+        """
         raise NotImplementedError
 
 
 class ColumnEncoder(Encoder):
-    """An encoder that needs no labels and takes each column by itself."""
+    """An encoder that needs no labels and takes each column by itself.
 
-    keeps_order: ClassVar[bool] = False  # whether it gives one column that never falls as its source rises
+    A subclass writes `fit_column` and `encode_column`.
+
+    Attributes:
+        keeps_order: Whether it gives one column that never falls as its source rises.
+    """
+
+    keeps_order: ClassVar[bool] = False
 
     def fit_column(self, column: pd.Series) -> Any:
-        """What `encode_column` needs, learnt from the training rows."""
+        """What `encode_column` needs, learnt from the training rows.
+
+        Args:
+            column: One column of the training rows: floats, or a pandas category.
+        """
         raise NotImplementedError
 
     def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
+        """Encodes one column as a `Matrix`, each row by itself.
+
+        Args:
+            fitted: What `fit_column` gave for this column.
+            column: The training rows' values, or other rows'.
+        """
         raise NotImplementedError
 
     def features(self, fitted: Any, name: str, width: int) -> list[Feature]:
-        """What the `width` encoded columns of one column are."""
+        """A `Feature` for each encoded column of one column. By default they are named as in `bins(age)[0]`.
+
+        Args:
+            fitted: What `fit_column` gave for this column.
+            name: The column's name.
+            width: How many columns `encode_column` made of it.
+        """
         return Feature(f"{self.label.lower()}({name})", (name,), self.keeps_order).numbered(width)
 
     def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:

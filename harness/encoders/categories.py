@@ -14,7 +14,14 @@ from harness.parts.part import Context, State
 
 
 class Native(ColumnEncoder):
-    """Numbers as they are, and categories as categories, for the model to treat in its own way."""
+    """Numbers as they are, and categories as categories, for the model to treat in its own way.
+
+    It takes all columns by default.
+
+    Args:
+        min_count: Levels with fewer training rows share the code of unseen ones.
+        numbers_as_categories: Whether to make a category of each number column too, with a level for each value.
+    """
 
     DEFAULT_KIND = "all"
 
@@ -34,7 +41,14 @@ class Native(ColumnEncoder):
 
 
 class OneHot(ColumnEncoder):
-    """A sparse 0/1 column per level. Rare and unseen levels share one."""
+    """A sparse 0/1 column for each level. Rare and unseen levels share one.
+
+    It takes the categories by default.
+
+    Args:
+        min_count: Levels with fewer training rows count as rare.
+        max_levels: Only this many of the commonest levels get a column of their own. No limit by default.
+    """
 
     min_count: int = 2
     max_levels: int | None = None
@@ -50,7 +64,10 @@ class OneHot(ColumnEncoder):
 
 
 class Ordinal(ColumnEncoder):
-    """A level's place in alphabetical order, from 1; 0 if it is unseen."""
+    """A level's place in alphabetical order, from 1; 0 if it is unseen.
+
+    It takes the categories by default.
+    """
 
     def fit_column(self, column: pd.Series) -> Any:
         return fit_levels(column, by_frequency=False)
@@ -60,9 +77,16 @@ class Ordinal(ColumnEncoder):
 
 
 class Count(ColumnEncoder):
-    """How many training rows have the level. An unseen one counts 1, as a training row that is alone does."""
+    """How many training rows have the level. An unseen one counts 1, as a training row that is alone does.
 
-    min_levels: int = 3  # a two-valued column's count says nothing that its code doesn't
+    It takes the categories by default.
+
+    Args:
+        min_levels: A column with fewer levels becomes plain codes, since the counts of two values say nothing more.
+        log: Whether to give the count's logarithm.
+    """
+
+    min_levels: int = 3
     log: bool = False
 
     def fit_column(self, column: pd.Series) -> Any:
@@ -77,7 +101,13 @@ class Count(ColumnEncoder):
 
 
 class Hashing(Encoder):
-    """Hashes `column=level` into buckets, with no alternating sign, and scales each by its largest value."""
+    """Hashes `column=level` into sparse buckets, with no alternating sign, and scales each by its largest value.
+
+    It takes the categories by default.
+
+    Args:
+        buckets: How many buckets the columns share. Those that no training row falls into are left out.
+    """
 
     libraries = ("scikit-learn",)
 

@@ -19,10 +19,17 @@ from harness.parts.part import Context, State
 
 
 class Crosses(Encoder):
-    """Adds crosses of up to `order` columns, encoded by each of `then`. The columns themselves stay.
+    """Adds crosses of columns, in which each combination of levels is a level. The columns themselves stay.
 
-    Numbers are cut into `bins` first. Where there would be more than `max_crosses`, the columns that say most
-    about the training labels are crossed.
+    It takes all columns by default.
+
+    Args:
+        then: The encoder of the crosses, or a list of them. Each gets every cross, whatever its own `columns` and
+            `kind`.
+        order: The most columns in one cross: 2 gives pairs, and 3 gives pairs and triples.
+        max_crosses: The most crosses. Where there would be more, only the columns that say most about the training
+            labels are crossed.
+        bins: How many quantile bins a number is cut into before it is crossed.
     """
 
     DEFAULT_KIND = "all"

@@ -21,8 +21,11 @@ _NATIVE, _RANK_GAUSS = Native(min_count=3), RankGauss()
 class Embeddings(Embedding, Encoder):
     """Replaces categories by an embedding network's vectors. Numbers inform the network and pass through.
 
-    Vectors learnt on a row's own label would leak it. So the network is trained once, and the vectors are then
-    learnt again on each inner split under its frozen layers, which keeps them in one space.
+    Vectors learnt on a row's own label would leak it. So the network is trained once, and the vectors are then learnt
+    again on each inner split under its frozen layers, which keeps them in one space. It takes all columns by default.
+
+    Args:
+        folds: How many inner splits. New rows get the mean of their vectors.
     """
 
     DEFAULT_KIND = "all"
@@ -58,7 +61,10 @@ def _beside(matrix: Matrix, vectors: list[np.ndarray]) -> Matrix:
 
 
 class Autoencoder(Denoising, Encoder):
-    """The hidden activations of a denoising autoencoder on rank-gauss numbers and one-hot categories."""
+    """The hidden activations of a denoising autoencoder on rank-gauss numbers and one-hot categories.
+
+    It gives `layers` × `units` columns, and takes all columns by default.
+    """
 
     DEFAULT_KIND = "all"
 

@@ -15,7 +15,7 @@ class _ByRank(ColumnEncoder):
     libraries = ("scipy",)
 
     def fit_column(self, column: pd.Series) -> Any:
-        """Up to 1,000 of the column's values, each with the share of rows below its middle."""
+        # Up to 1,000 of the column's values, each with the share of rows below its middle.
         values = number_values(column, self)
         present = np.sort(values[~np.isnan(values)])
         if not len(present):
@@ -31,7 +31,10 @@ class _ByRank(ColumnEncoder):
 
 
 class RankGauss(_ByRank):
-    """Ranks mapped to a standard normal. Two-valued columns stay as they are."""
+    """Ranks mapped to a standard normal. Two-valued columns and missing values stay as they are.
+
+    It takes the numbers by default, and refuses categories.
+    """
 
     keeps_order = True
 
@@ -45,7 +48,15 @@ class RankGauss(_ByRank):
 
 
 class Splines(_ByRank):
-    """A sparse B-spline basis on each number's rank, so that knots lie where the rows do."""
+    """A sparse B-spline basis on each number's rank, so that knots lie where the rows do.
+
+    Two-valued columns stay as they are. A missing value counts as the middle rank, and is marked in a 0/1 column if
+    training had gaps. It takes the numbers by default, and refuses categories.
+
+    Args:
+        knots: How many knots, evenly spaced from the lowest rank to the highest. At least 2.
+        degree: The degree of the pieces: 1 is linear, 2 quadratic and 3 cubic.
+    """
 
     knots: int = 5
     degree: int = 2
@@ -64,7 +75,13 @@ class Splines(_ByRank):
 
 
 class Bins(ColumnEncoder):
-    """Quantile bins, one-hot and sparse. Missing has a bin of its own."""
+    """Quantile bins, one-hot and sparse. Missing has a bin of its own.
+
+    It takes the numbers by default, and refuses categories.
+
+    Args:
+        bins: The most bins, of about equal size. A column with no more values than this gets a bin for each.
+    """
 
     DEFAULT_KIND = NUMBER
 

@@ -17,11 +17,14 @@ from harness.tables.cells import CATEGORY, NUMBER, plain
 
 
 class Transformer(Encoder):
-    """A scikit-learn `transformer` as an encoder. A candidate wraps a bare transformer in this by itself.
+    """A scikit-learn transformer as an encoder. A candidate wraps a bare transformer in this by itself.
 
-    It gets its columns as a DataFrame; a copy of one that takes a single column, as a text vectorizer does, gets
-    each. Unless `columns` or `kind` says otherwise, those are the categories for an encoder or a vectorizer, every
-    column for one that chooses its own, and the numbers for the rest.
+    It gets its columns as a DataFrame. If it takes a single column, as a text vectorizer does, a copy is fitted on
+    each. By default an encoder or a vectorizer takes the categories, one that chooses its own columns takes all, and
+    any other takes the numbers.
+
+    Args:
+        transformer: The transformer or pipeline. Each fit works on a copy. It must give numbers alone, dense or sparse.
     """
 
     libraries = ("scikit-learn",)

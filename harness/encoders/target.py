@@ -15,13 +15,18 @@ from harness.parts.part import Context, State
 class Target(Encoder):
     """How far a level's smoothed mean label lies from the overall one, on the task's link scale.
 
-    A training row is encoded from the other inner folds (with time, the earlier ones), prior included.
-    Unseen levels are exactly 0.
+    A training row is encoded from the other inner folds (with time, the earlier ones), prior included. Unseen levels
+    are exactly 0, and a multiclass task gets a column for each class. It takes the categories by default.
+
+    Args:
+        smoothing: The weight of the overall mean, in rows. None or 0 estimates it for each column.
+        folds: How many inner folds.
+        min_levels: A column with fewer levels becomes plain codes, in which trees find no cross-fitting noise.
     """
 
-    smoothing: float | None = None  # the prior's weight in rows; None estimates it for each column
+    smoothing: float | None = None
     folds: int = 5
-    min_levels: int = 0  # a column with fewer becomes plain codes, in which trees find no cross-fitting noise
+    min_levels: int = 0
 
     def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:
         limits.check_memory("Target encoding", len(frame), frame.shape[1] * target.task.outputs)

@@ -18,7 +18,14 @@ STOPS_EARLY = "without n_estimators, rounds are chosen on an inner split"
 
 
 class Booster(Model):
-    """Without `n_estimators`, a pilot fit chooses the number of rounds by early stopping."""
+    """Gradient-boosted trees, with any of the library's own parameters.
+
+    Args:
+        n_estimators: How many rounds. By default a pilot fit chooses the number, by stopping early on an inner split.
+        max_rounds: The most rounds for the pilot. If it is still learning there, it tries again at four times the
+            learning rate, up to 0.3. By default it ends at 3,000 rounds, and doesn't try again.
+        library_defaults: Whether to use the library's own defaults in place of ours, which follow the table's size.
+    """
 
     passes_on = True
     LIBRARY_RATE: ClassVar[float]  # the pilot's learning rate under `library_defaults`
@@ -30,15 +37,15 @@ class Booster(Model):
     scales_penalties = False  # recipes of format 1 didn't
 
     n_estimators: int | None = None
-    max_rounds: int | None = None  # a pilot that would need more tries again at a higher learning rate
-    library_defaults: bool = False  # the library's own settings in place of ours
+    max_rounds: int | None = None
+    library_defaults: bool = False
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**_under_main_names(settings, dict.fromkeys(self.ROUNDS_ALIASES, "n_estimators")))
         self.scales_penalties = True
 
     def replace(self, **settings: Any) -> Self:
-        """A new setting also takes the place of an old one under another of its names."""
+        # A new setting also takes the place of an old one under another of its names.
         may_clash = self.extra.keys() - settings.keys() and settings.keys() - self._declared()
         main_names = dict(self.main_names()) if may_clash else {}
         main_names |= dict.fromkeys([*self.ROUNDS_ALIASES, "n_estimators"], "n_estimators")
@@ -58,14 +65,32 @@ class Booster(Model):
         raise NotImplementedError
 
     def objective_name(self, task: Task) -> Any:
-        """The user's objective, which may be a function, or else the task's."""
+        """The user's objective, which may be a function, or else the task's.
+
+        Args:
+            task: What is predicted.
+        """
         raise NotImplementedError
 
     def parameters(self, features: Matrix, target: Labels, context: Context) -> dict[str, Any]:
-        """In the library's own terms."""
+        """The parameters of one fit, in the library's own terms.
+
+        Args:
+            features: The training rows.
+            target: Their labels.
+            context: The fit's seed, random generator and threads.
+        """
         raise NotImplementedError
 
     def best_round(self, training: Examples, validation: Examples, context: Context, wait: int) -> int:
+        """The number of rounds that scores best, found by stopping early.
+
+        Args:
+            training: The `Matrix` and `Labels` to fit on.
+            validation: The `Matrix` and `Labels` to score on.
+            context: The fit's seed, random generator and threads.
+            wait: How many rounds without a better score end the fit.
+        """
         raise NotImplementedError
 
     def users_parameters(self) -> dict[str, Any]:
@@ -78,17 +103,22 @@ class Booster(Model):
         return given
 
     def objective(self, task: Task) -> Objective:
+        """What the objective's scores mean. One that gives no predictions for the task is refused.
+
+        Args:
+            task: What is predicted.
+        """
         name = self.objective_name(task)
         return objective_named(name, self.OBJECTIVES, task, self.label)
 
     def starts_from_scores(self, task: Task) -> bool:
-        """Only under the usual objective are the library's raw scores on the task's link scale."""
+        # Only under the usual objective are the library's raw scores on the task's link scale.
         usual = type(self)().objective_name(task)
         is_usual = self.objective_name(task) == usual and "sigmoid" not in self.extra
         return task.kind != "regression" and is_usual
 
     def label_scale(self, target: Labels) -> tuple[float, float]:
-        """Labels are moved only where neither the objective nor a parameter of the user's would notice."""
+        # Labels are moved only where neither the objective nor a parameter of the user's would notice.
         objective, given = self.objective(target.task), self.users_parameters().keys()
         origin, unit = super().label_scale(target)
         if given & {*self.FROM_ZERO}:
@@ -97,7 +127,7 @@ class Booster(Model):
         return origin if objective.follows_origin else 0.0, unit if follows_unit else 1.0
 
     def pilot(self, training: Examples, validation: Examples, context: Context) -> dict[str, float]:
-        """The rate goes with the count: left to itself, CatBoost would derive another from the rounds."""
+        # The rate goes with the count: left to itself, CatBoost would derive another from the rounds.
         rate = self.parameters(*training, context).get("learning_rate", self.LIBRARY_RATE)
         most = self.max_rounds or MOST_ROUNDS
         trial = self.replace(learning_rate=rate, n_estimators=most)
@@ -107,14 +137,23 @@ class Booster(Model):
         return {"n_estimators": rounds, "learning_rate": rate}
 
     def require_known(self, names: Iterable[str], known: Iterable[str]) -> None:
-        """The libraries would train on with a misspelt name."""
+        """Refuses a misspelt parameter, with which the libraries would train on.
+
+        Args:
+            names: The parameters that were given.
+            known: Those that the library has.
+        """
         known = set(known) | self._declared()
         for name in sorted(set(names) - known):
             raise unknown(f"parameter of {self.label} named", name, known)
 
     @contextmanager
     def refusals(self, error_class: type[Exception]) -> Iterator[None]:
-        """The library's own objection to settings or labels, as a mistake that the user can put right."""
+        """The library's own objection to settings or labels, as a mistake that the user can put right.
+
+        Args:
+            error_class: What the library raises.
+        """
         try:
             yield
         except error_class as error:

@@ -60,7 +60,12 @@ _WATCHED = {"identity": "RMSE", "log": "Poisson", "log1p": "Poisson", "logit": "
 
 
 class CatBoost(Booster):
-    """Takes any CatBoost parameter. `gpu=True` is `task_type="GPU"`."""
+    """CatBoost's gradient-boosted trees.
+
+    Args:
+        gpu: Whether to train on a GPU, as `task_type="GPU"` does. If there is none it stops.
+        **settings: Any CatBoost parameter. One that is misspelt, or could have no effect here, is refused.
+    """
 
     libraries = ("catboost",)
     min_count = 1  # its own statistics deal with rare levels

@@ -37,7 +37,18 @@ else:
 
 
 class FFM(Model):
-    """Each column is a field. Numbers with more than `few_values` values are cut into `bins` quantiles."""
+    """A field-aware factorization machine, in which each column is a field.
+
+    It is for binary tasks, takes no row weights, and needs xLearn.
+
+    Args:
+        k: The length of each latent vector.
+        learning_rate: xLearn's `lr`, the size of its steps.
+        l2: xLearn's `lambda`, the L2 penalty.
+        epochs: How many passes to make over the rows. By default from 3 to 30, fewer for a larger table.
+        bins: How many quantile bins a number is cut into.
+        few_values: A number with no more distinct values than this gets a level for each, in place of `bins`.
+    """
 
     tasks = ("binary",)
     libraries = ("xlearn",)
@@ -47,7 +58,7 @@ class FFM(Model):
     k: int = 4
     learning_rate: float = 0.05
     l2: float = 2e-5
-    epochs: int | None = None  # None follows the table's size
+    epochs: int | None = None
     bins: int = 10
     few_values: int = 20
 

@@ -16,7 +16,13 @@ MOST_SAMPLES = 100_000  # rows per tree: more adds time and memory, and little e
 
 
 class _Forest(Model):
-    """Takes any parameter of scikit-learn's class. Categories go in as codes, by frequency."""
+    """What the two forests share.
+
+    Args:
+        **settings: Any parameter of scikit-learn's class. By default there are 100 trees, `min_samples_leaf` and
+            `max_features` follow the table, and a tree draws at most 100,000 rows. `class_weight` goes by the table's
+            own labels, `monotonic_cst` takes column names too, and `n_jobs` is always the fit's share of the cores.
+    """
 
     libraries = ("scikit-learn",)
     passes_on = True
@@ -80,8 +86,18 @@ class _Forest(Model):
 
 
 class RandomForest(_Forest):
+    """scikit-learn's random forest, for classes or amounts.
+
+    Categories go in as codes, by frequency. A missing number becomes the mean, beside a 0/1 column that marks it.
+    """
+
     PREFIX = "RandomForest"
 
 
 class ExtraTrees(_Forest):
+    """scikit-learn's extremely randomized trees, for classes or amounts.
+
+    Categories go in as codes, by frequency. A missing number becomes the mean, beside a 0/1 column that marks it.
+    """
+
     PREFIX = "ExtraTrees"

@@ -56,7 +56,12 @@ def _main_names() -> dict[str, str]:
 
 
 class LightGBM(Booster):
-    """Takes any LightGBM parameter under any of its names, and `class_weight` as its estimators do."""
+    """LightGBM's gradient-boosted trees.
+
+    Args:
+        **settings: Any LightGBM parameter under any of its names, and `class_weight` as its estimators take it. One
+            that is misspelt, or could have no effect here, is refused. `dart` needs `n_estimators`.
+    """
 
     libraries = ("lightgbm",)
     min_count = 5

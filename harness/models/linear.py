@@ -15,12 +15,19 @@ _NORM_ROWS = 10_000
 
 
 class _Penalized(Model):
-    """Categories are one-hot encoded and numbers standardized, unless encoders do otherwise."""
+    """What the two linear models share.
+
+    Args:
+        C: The inverse strength of the L2 penalty. By default it is chosen on an inner split, from 0.001 to 100. "norm"
+            takes 1 over the mean length of an encoded row.
+        max_iter: The most steps for the solver. Reaching it gives no warning.
+        standardize: Whether to standardize the numbers. Their gaps are filled and marked either way.
+    """
 
     libraries = ("scikit-learn",)
     predicts_alone = True
 
-    C: float | str | None = None  # None: chosen on an inner split; "norm": 1 ÷ the mean length of a row
+    C: float | str | None = None
     max_iter: int = 200
     standardize: bool = True
 
@@ -100,12 +107,18 @@ def _eta(state: State, table: Any) -> np.ndarray:
 
 
 class Logistic(_Penalized):
-    """Logistic regression."""
+    """Logistic regression with an L2 penalty, for two classes or several.
+
+    Categories that no encoder replaces are one-hot encoded.
+    """
 
     tasks = ("binary", "multiclass")
 
 
 class Linear(_Penalized):
-    """Ridge regression, or a Poisson or Tweedie GLM where that is the workspace's metric."""
+    """Ridge regression, or a Poisson or Tweedie GLM where that is the workspace's metric.
+
+    It is for amounts. Categories that no encoder replaces are one-hot encoded.
+    """
 
     tasks = ("regression",)

@@ -9,7 +9,7 @@ from harness.parts.part import Context, State
 
 
 class EmbeddingNetwork(networks.Embedding, Model):
-    """Learns a small vector for each level of each category, beside the standardized numbers."""
+    """A network that learns a small vector for each level of each category, beside the standardized numbers."""
 
     min_count = 3
 
@@ -21,7 +21,14 @@ class EmbeddingNetwork(networks.Embedding, Model):
 
 
 class AutoencoderNetwork(Denoising, Model):
-    """A network on the hidden activations of a denoising autoencoder. Give it `encoders.RankGauss()`."""
+    """A network on the hidden activations of a denoising autoencoder. Give it `encoders.RankGauss()`.
+
+    Args:
+        hidden: How many units each hidden layer has, in the network that predicts.
+        dropout: The share of those units that is dropped in a training step.
+        learning_rate: That network's rate at the start. It falls to 0 along a cosine.
+        epochs: About how many passes that network makes over the rows. A very small table gets more.
+    """
 
     hidden: tuple[int, ...] = (128,)
     dropout: float = 0.3

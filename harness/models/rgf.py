@@ -27,11 +27,24 @@ def program() -> str:
 
 
 class RGF(Model):
-    """Names follow rgf-python. Categories go in as codes; several classes are fitted one against the rest."""
+    """A regularized greedy forest. Its settings are named as in rgf-python.
+
+    Categories go in as codes. Several classes are fitted one against the rest, and amounts always by squared error.
+
+    Args:
+        max_leaf: The most leaves in the whole forest. By default from 50 to 1,500, more for a larger table.
+        min_samples_leaf: The fewest rows in a leaf. By default one for every 200 training rows, from 2 to 50.
+        l2: The L2 penalty on the leaves' weights. None or 0 gives 0.01, or 0.3 under a Poisson or Tweedie metric.
+        sl2: The penalty while the forest grows. None or 0 gives the same as `l2`.
+        reg_depth: How much harder deeper nodes are penalized, under "RGF_Opt" and "RGF_Sib". At least 1.
+        algorithm: "RGF" penalizes the leaves alone. "RGF_Opt" uses the min-penalty regularizer, and "RGF_Sib" does so
+            with siblings' weights that add up to 0.
+        learning_rate: The size of the Newton steps that fit the weights.
+    """
 
     libraries = ("rgf-python",)
 
-    max_leaf: int | None = None  # None follows the table's size
+    max_leaf: int | None = None
     min_samples_leaf: int | None = None
     l2: float | None = None
     sl2: float | None = None

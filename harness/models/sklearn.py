@@ -32,10 +32,15 @@ _ABOUT_LABELS = (
 
 
 class Sklearn(Model):
-    """A scikit-learn `estimator` as a model. A candidate wraps a bare estimator in this by itself.
+    """A scikit-learn estimator as a model. A candidate wraps a bare estimator in this by itself.
 
-    One that chooses or encodes columns, or has a setting by column, gets the table as a DataFrame; with encoders,
-    their named columns. Any other gets numbers and one-hot categories. `raw` overrules that choice.
+    One that chooses or encodes columns, or has a setting by column, gets the table as a DataFrame; with encoders, their
+    named columns. Any other gets numbers and one-hot categories.
+
+    Args:
+        estimator: The estimator, pipeline, wrapper or search. Each fit works on a copy. For classes it needs
+            `predict_proba` or `decision_function`.
+        raw: True always gives it the DataFrame, and False never does. By default the estimator decides, as above.
     """
 
     libraries = ("scikit-learn",)
@@ -78,7 +83,7 @@ class Sklearn(Model):
         return 0.0, 1.0
 
     def fit(self, features: Any, target: Labels, context: Context) -> State:
-        """Classes are given as the table's own labels or as 0, 1, …, whichever the estimator was written for."""
+        # Classes are given as the table's own labels or as 0, 1, …, whichever the estimator was written for.
         state = self._input_form(features)
         errors = []
         for labels in self._labellings(target.task):

@@ -52,7 +52,12 @@ _NATIVE_ONLY = (
 
 
 class XGBoost(Booster):
-    """Takes any XGBoost parameter. `gpu=True` is `device="cuda"`."""
+    """XGBoost's gradient-boosted trees.
+
+    Args:
+        gpu: Whether to train on a GPU, as `device="cuda"` does. If there is none it stops.
+        **settings: Any XGBoost parameter. One that is misspelt, or could have no effect here, is refused.
+    """
 
     libraries = ("xgboost",)
     min_count = 10

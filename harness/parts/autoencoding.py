@@ -14,7 +14,15 @@ MOST_LEVELS = 64  # one-hot columns per category; rarer levels share one
 
 
 class Denoising(networks.Network):
-    """The settings and work that the autoencoder model and encoder share."""
+    """The settings and work that the autoencoder model and encoder share.
+
+    Args:
+        layers: How many hidden layers the autoencoder has.
+        units: How many units each of those layers has.
+        swap: The chance that a cell is replaced by another row's, for the autoencoder to restore.
+        denoising_rate: The autoencoder's learning rate at the start. It falls to 0 along a cosine.
+        denoising_epochs: About how many passes the autoencoder makes over the rows. A very small table gets more.
+    """
 
     layers: int = 3
     units: int = 128
@@ -23,6 +31,12 @@ class Denoising(networks.Network):
     denoising_epochs: int = 10
 
     def fit_denoiser(self, matrix: Matrix, context: Context) -> State:
+        """Trains the autoencoder, and returns the state that `activations` needs.
+
+        Args:
+            matrix: The training rows.
+            context: The fit's seed, random generator and threads.
+        """
         state: State = {"scaling": fit_scaling(matrix)}
         clean, widths = _inputs(matrix, state)
         rows, width = clean.shape

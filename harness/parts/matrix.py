@@ -18,15 +18,26 @@ FAR_FROM_ZERO = 1000  # spreads; float32 has 16,000 steps left within one
 
 @dataclass(frozen=True)
 class Feature:
-    """What one encoded column is."""
+    """What one encoded column is.
+
+    Attributes:
+        name: What messages and settings by column call it.
+        sources: The candidate's columns that it is made from.
+        keeps_order: Whether it never falls as its one source rises, so that a monotone constraint can follow it.
+        origin: If it is its source itself, the number that has been subtracted from it. Otherwise None.
+    """
 
     name: str
-    sources: tuple[str, ...]  # the candidate's columns that it is made from
-    keeps_order: bool = False  # whether it never falls as its one source rises
-    origin: float | None = None  # where it is its source itself: what has been subtracted
+    sources: tuple[str, ...]
+    keeps_order: bool = False
+    origin: float | None = None
 
     def numbered(self, count: int) -> list["Feature"]:
-        """This feature spread over several columns."""
+        """This feature spread over several columns, named `name[0]`, `name[1]` and so on. They don't keep order.
+
+        Args:
+            count: How many columns. With 1, the feature stays as it is.
+        """
         return [self] if count == 1 else [Feature(f"{self.name}[{place}]", self.sources) for place in range(count)]
 
 
@@ -35,18 +46,33 @@ Naming = Callable[[], list[Feature]]  # called only on need: a wide matrix has m
 
 @dataclass(frozen=True)
 class Matrix:
-    """Encoded rows, in three sorts of column. `table` gives them as one: numbers, then codes, then sparse blocks."""
+    """Encoded rows, in three sorts of column. `table` gives them as one: numbers, then codes, then sparse blocks.
+
+    Attributes:
+        rows: How many rows it has.
+        numbers: Columns of float32, with NaN where a value is missing.
+        codes: Columns of categories, as int32. Code 0 is a rare or unseen level.
+        levels: For each column of `codes`, how many codes it can have, 0 included.
+        sparse: CSR blocks, usually one for each source column.
+        naming: A function that gives `features`. `named` sets it, and a training matrix has one.
+        columns: The candidate's own columns in order, for settings that go by place.
+    """
 
     rows: int
-    numbers: list[np.ndarray] = field(default_factory=list)  # float32 columns, NaN where missing
-    codes: list[np.ndarray] = field(default_factory=list)  # int32 columns; 0 is a rare or unseen level
-    levels: list[int] = field(default_factory=list)  # how many codes each of those columns has
-    sparse: list[Any] = field(default_factory=list)  # CSR blocks, one per source column
-    naming: Naming | None = None  # a training matrix has one
-    columns: tuple[str, ...] = ()  # the candidate's own columns in order, for settings that go by place
+    numbers: list[np.ndarray] = field(default_factory=list)
+    codes: list[np.ndarray] = field(default_factory=list)
+    levels: list[int] = field(default_factory=list)
+    sparse: list[Any] = field(default_factory=list)
+    naming: Naming | None = None
+    columns: tuple[str, ...] = ()
 
     def named(self, features: Feature | Sequence[Feature] | Naming) -> "Matrix":
-        """With a feature for each column of `table`, or a function that gives them; a single one is numbered."""
+        """A copy that knows what its columns are.
+
+        Args:
+            features: A `Feature` for each column of `table`, or a function that gives them when they are needed. A
+                single `Feature` is numbered over all the columns.
+        """
         if isinstance(features, Feature):
             return replace(self, naming=partial(features.numbered, self.width))
         return replace(self, naming=features if callable(features) else partial(list, features))
@@ -71,7 +97,12 @@ class Matrix:
 
     @classmethod
     def join(cls, rows: int, pieces: Sequence["Matrix"]) -> "Matrix":
-        """The pieces' columns side by side, each sort with its own."""
+        """The pieces' columns side by side, each sort with its own.
+
+        Args:
+            rows: How many rows each piece has.
+            pieces: The matrices to join. There may be none.
+        """
 
         def naming() -> list[Feature]:
             sorts = zip(*(piece.features_by_sort() for piece in pieces))
@@ -83,12 +114,18 @@ class Matrix:
         return joined.named(naming) if any(piece.naming for piece in pieces) else joined
 
     def features_by_sort(self) -> tuple[list[Feature], list[Feature], list[Feature]]:
+        """The features of the numbers, of the codes and of the sparse blocks, as three lists."""
         first_code, first_sparse = len(self.numbers), len(self.numbers) + len(self.codes)
         return self.features[:first_code], self.features[first_code:first_sparse], self.features[first_sparse:]
 
     @classmethod
     def of(cls, values: Any, origins: np.ndarray | float = 0.0) -> "Matrix":
-        """From a sparse matrix, or from a 2-D array of numbers less each column's origin."""
+        """A matrix of numbers from an array, or of one sparse block from a sparse matrix.
+
+        Args:
+            values: One column, rows × columns, or a scipy sparse matrix.
+            origins: What to subtract before an array is rounded to float32: one number, or one for each column.
+        """
         if hasattr(values, "tocsr"):
             from scipy import sparse
 
@@ -98,6 +135,11 @@ class Matrix:
         return cls(len(values), numbers=list(columns))
 
     def take(self, rows: np.ndarray | None) -> "Matrix":
+        """A matrix of some of the rows.
+
+        Args:
+            rows: Their numbers, which may repeat. None gives this matrix itself.
+        """
         if rows is None:
             return self
         numbers, codes, blocks = ([item[rows] for item in sort] for sort in (self.numbers, self.codes, self.sparse))
@@ -105,6 +147,7 @@ class Matrix:
 
     @property
     def width(self) -> int:
+        """How many columns `table` has."""
         return len(self.numbers) + len(self.codes) + sum(block.shape[1] for block in self.sparse)
 
     @property
@@ -117,7 +160,13 @@ class Matrix:
         return list(range(len(self.numbers), len(self.numbers) + len(self.codes)))
 
     def table(self, dense: bool = False) -> Any:
-        """Numbers, codes, then the sparse blocks: CSR if there are any, else a column-major array."""
+        """All as rows × columns of float32: numbers, then codes, then the sparse blocks.
+
+        It is a CSR matrix if there are sparse blocks, and otherwise a column-major array.
+
+        Args:
+            dense: Whether to give an array even if there are sparse blocks.
+        """
         columns = [*self.numbers, *self.codes]
         if self.sparse and not dense:
             from scipy import sparse
@@ -173,7 +222,12 @@ def binned(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def fit_scaling(matrix: Matrix, standardize: bool = True) -> State:
-    """What `scaled` needs, learnt from training rows, for models that take only finite numbers on one scale."""
+    """What `scaled` needs, learnt from training rows, for models that take only finite numbers on one scale.
+
+    Args:
+        matrix: The training rows.
+        standardize: Whether `scaled` is to standardize the numbers, as well as fill their gaps.
+    """
     centres, spreads, gaps = [], [], []
     for column in matrix.numbers:
         present = column[~np.isnan(column)]
@@ -184,7 +238,15 @@ def fit_scaling(matrix: Matrix, standardize: bool = True) -> State:
 
 
 def scaled(matrix: Matrix, state: State) -> Matrix:
-    """Missing numbers become the mean, beside a 0/1 column that marks them."""
+    """A copy with no missing values, and without the features' names.
+
+    A missing number becomes the training mean, and a column that had gaps in training is followed by a 0/1 column that
+    marks them. Standardized numbers are clipped at ±10. Gaps in sparse blocks become 0, and codes stay as they are.
+
+    Args:
+        matrix: Any rows, in the columns that the training rows had.
+        state: What `fit_scaling` gave.
+    """
     numbers: list[np.ndarray] = []
     for column, centre, spread, gaps in zip(matrix.numbers, state["centres"], state["spreads"], state["gaps"]):
         missing = np.isnan(column)
@@ -199,7 +261,13 @@ def scaled(matrix: Matrix, state: State) -> Matrix:
 
 
 def without_codes(matrix: Matrix, most: int | None = None) -> Matrix:
-    """Codes as one-hot blocks. Frequent levels have the low codes, so `most` keeps those."""
+    """A copy with each column of codes as a sparse one-hot block.
+
+    Args:
+        matrix: Any rows.
+        most: The most columns for one category; no limit by default. Higher codes, which `Native` gives to rarer
+            levels, share the column of code 0.
+    """
     blocks = [
         one_hot(np.where(codes < (most or levels), codes, 0), min(levels, most or levels))
         for codes, levels in zip(matrix.codes, matrix.levels)

@@ -28,7 +28,11 @@ def require_backend(backend: str, gpu: bool) -> None:
 
 
 class Network(Part):
-    """What every part that trains a network has."""
+    """What every part that trains a network has.
+
+    Args:
+        gpu: Whether to train on a GPU, through JAX. If there is none it stops, and never falls back to the CPU.
+    """
 
     libraries = ("keras", "jax")
     predicts_alone = True
@@ -214,7 +218,15 @@ class Supervised:
 
 
 class Embedding(Network):
-    """The settings that the embedding model and encoder share."""
+    """The settings that the embedding model and encoder share.
+
+    Args:
+        hidden: How many units each hidden layer has.
+        dropout: The share of each hidden layer's units that is dropped in a training step.
+        learning_rate: Adam's rate at the start. It falls to 0 along a cosine.
+        epochs: About how many passes to make over the rows. A very small table gets more.
+        embedding_l2: The L2 penalty on the categories' vectors.
+    """
 
     hidden: tuple[int, ...] = (128,)
     dropout: float = 0.3

@@ -11,13 +11,20 @@ import numpy as np
 from harness.core.errors import NotApplicable, UserError, unknown
 from harness.core.modules import is_users
 from harness.core.target import KINDS, Task
+from harness.parts.docstrings import with_inherited_args
 
 State = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a fit may use besides its rows."""
+    """What a fit may use besides its rows. A fit repeats if it takes all of its randomness from here.
+
+    Attributes:
+        seed: The fit's own seed, for a library that takes one.
+        threads: How many threads the fit may use.
+        rng: A numpy generator, made from `seed`.
+    """
 
     seed: int = 0
     threads: int = 1
@@ -28,13 +35,31 @@ class Context:
 
 
 class Part:
-    """Settings are the annotated class attributes with their defaults, given as keywords."""
+    """A model, an encoder or a resampler. It holds settings only: fitting returns a state, and never changes the part.
+
+    Its settings are its annotated class attributes, given as keywords. One without a default is required. Annotate with
+    `ClassVar` what is not a setting.
+
+    Attributes:
+        tasks: The kinds of task that it takes, among "binary", "multiclass" and "regression".
+        libraries: The distributions that fitting needs, by the names that pip knows.
+        predicts_alone: Whether predicting does without those libraries, so that an exported model needn't list them.
+        passes_on: Whether keywords that are not settings are kept in `extra`, for its library. Otherwise they are
+            refused.
+        sees_own_values: Whether an encoder must get numbers that lie far from zero as they are. Otherwise their median
+            is subtracted first, so that float32 can tell them apart.
+    """
 
     tasks: ClassVar[tuple[str, ...]] = KINDS
-    libraries: ClassVar[tuple[str, ...]] = ()  # distributions that fitting needs
-    predicts_alone: ClassVar[bool] = False  # whether predicting does without them
-    passes_on: ClassVar[bool] = False  # whether other keywords go to the library, which knows their names
-    sees_own_values: ClassVar[bool] = False  # whether numbers far from zero must reach it without their origin moved
+    libraries: ClassVar[tuple[str, ...]] = ()
+    predicts_alone: ClassVar[bool] = False
+    passes_on: ClassVar[bool] = False
+    sees_own_values: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__doc__ and cls.__module__.startswith("harness."):  # `python -OO` leaves no docstrings
+            cls.__doc__ = with_inherited_args(cls)
 
     def __init__(self, **settings: Any) -> None:
         declared = self._declared()
@@ -53,25 +78,46 @@ class Part:
         return {name for name, hint in hints if "ClassVar" not in str(hint)}
 
     def get_params(self, deep: bool = False) -> dict[str, Any]:
+        """Its settings by name, defaults included. `models.Sklearn` gives its estimator's.
+
+        Args:
+            deep: Ignored. It is there because scikit-learn's method has it.
+        """
         return {name: getattr(self, name) for name in sorted(self._declared())} | self.extra
 
     def replace(self, **settings: Any) -> Self:
-        """A copy with those settings changed."""
+        """A copy with some settings changed.
+
+        Args:
+            **settings: The new values, by name. For a part that wraps a scikit-learn object, that object's parameters
+                too.
+        """
         changed = type(self)(**self.given | settings)
         changed.keep_defaults_of(self, settings)
         return changed
 
     def keep_defaults_of(self, other: "Part", but: Iterable[str] = ()) -> None:
+        """Takes over the defaults that another part was made with, which its class may have changed since.
+
+        Args:
+            other: The part that this one is a copy of.
+            but: Names of settings to leave as they are.
+        """
         for name in self._declared().difference(but, other.given) & vars(other).keys():
             setattr(self, name, getattr(other, name))
 
     def check(self, task: Task) -> None:
-        """Raises `NotApplicable` unless the part can run on this task and machine."""
+        """Raises `NotApplicable` unless the part can run on this task and machine.
+
+        Args:
+            task: What is predicted.
+        """
         if task.kind not in self.tasks:
             raise NotApplicable(f"{type(self).__name__} is for {' and '.join(self.tasks)} tasks, not {task.kind}.")
 
     @property
     def label(self) -> str:
+        """What it is called in messages and in the record."""
         return type(self).__name__
 
     def __repr__(self) -> str:

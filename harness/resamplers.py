@@ -88,9 +88,11 @@ class Downsample(_ToRatio):
     def plan(self, y: np.ndarray, rng: np.random.Generator) -> list[Bag]:
         classes = [np.flatnonzero(y == label) for label in np.unique(y)]
         size = max(round(min(map(len, classes)) / min(self.ratio, 1)), 1)
-        return [
-            Bag(np.sort(np.concatenate([rng.permutation(rows)[:size] for rows in classes]))) for _ in range(self.bags)
-        ]
+        bags = []
+        for _ in range(self.bags):
+            samples = [rng.permutation(rows)[:size] for rows in classes]
+            bags.append(Bag(np.sort(np.concatenate(samples))))
+        return bags
 
 
 class Sandwich(Resampler):

@@ -19,7 +19,9 @@ def matching(names: Iterable[str], patterns: str | Sequence[str]) -> list[str]:
     """The names that a pattern gives exactly or as a glob. A plain name that matches nothing is a mistake."""
     names = list(names)
     chosen: set[str] = set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+    if isinstance(patterns, str):
+        patterns = [patterns]
+    for pattern in patterns:
         found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
         if not found and not any(sign in pattern for sign in "*?"):
             raise unknown("column", pattern, names)
@@ -50,7 +52,9 @@ class Encoder(Part):
     kind: str | None = None
 
     def __init__(self, columns: str | Sequence[str] | None = None, **settings: Any) -> None:
-        super().__init__(**({} if columns is None else {"columns": columns}), **settings)
+        if columns is not None:
+            settings = {"columns": columns} | settings
+        super().__init__(**settings)
         if self.kind not in (None, NUMBER, CATEGORY, "all"):
             raise unknown("kind of column", str(self.kind), [NUMBER, CATEGORY, "all"])
 
@@ -66,8 +70,12 @@ class Encoder(Part):
             frame: The training rows, with all of the candidate's columns.
         """
         kinds = typed_kinds(frame)
-        kind = self.kind or (self.DEFAULT_KIND if self.columns is None else "all")
-        names = frame.columns if self.columns is None else matching(frame.columns, self.columns)
+        if self.columns is None:
+            names = list(frame.columns)
+            kind = self.kind or self.DEFAULT_KIND
+        else:
+            names = matching(frame.columns, self.columns)
+            kind = self.kind or "all"
         return [name for name in names if kind in ("all", kinds[name])]
 
     def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:

@@ -81,11 +81,13 @@ class Crosses(Encoder):
             ranked = sorted(fitted, key=lambda name: -self._strength(fitted[name], frame[name], target))
             fitted = {name: fitted[name] for name in ranked[:count]}
         state: State = {"columns": fitted, "then": []}
-        crossed, pieces = self._cross(state, frame), []
-        for encoder in self.encoders if crossed.shape[1] else ():
-            inner, matrix = encoder.fit(crossed, target, context)
-            state["then"].append(inner)
-            pieces.append(matrix)
+        crossed = self._cross(state, frame)
+        pieces = []
+        if crossed.shape[1]:
+            for encoder in self.encoders:
+                inner, matrix = encoder.fit(crossed, target, context)
+                state["then"].append(inner)
+                pieces.append(matrix)
         matrix, unnamed = Matrix.join(len(frame), pieces), tuple(crossed)
         return state, matrix.named(lambda: [_uncrossed(feature, unnamed) for feature in matrix.features])
 

@@ -36,7 +36,8 @@ class Embeddings(Embedding, Encoder):
         native, matrix = _NATIVE.fit(frame, target, context)
         if not matrix.codes:
             return {"native": native, "tables": []}, matrix
-        head, inner = self.network.fit(matrix, target, context), split_rows(target, self.folds, context.seed)
+        head = self.network.fit(matrix, target, context)
+        inner = split_rows(target, self.folds, context.seed)
         tables = head["weights"][: len(matrix.codes)]
         vectors = [np.zeros((table.shape[1], matrix.rows), np.float32) for table in tables]
         means = [np.zeros_like(table) for table in tables]

@@ -37,18 +37,23 @@ def fit_levels(column: pd.Series, min_count: int = 1, most: int | None = None, b
     """Levels seen at least `min_count` times, the commonest first or else in alphabetical order."""
     places, values = distinct(column)
     counts = np.bincount(places, minlength=len(values))
-    kept = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts >= max(min_count, 1)), most or len(counts))]
-    kept = kept if by_frequency else np.sort(kept)
+    commonest_first = np.argsort(-counts, kind="stable")
+    frequent = np.count_nonzero(counts >= max(min_count, 1))
+    kept = commonest_first[: min(frequent, most or len(counts))]
+    if not by_frequency:
+        kept = np.sort(kept)
     return {"values": _single_if_distinct(values).take(kept), "counts": counts[kept].astype(np.int32)}
 
 
 def level_names(levels: State) -> list[str]:
     """The levels that have the codes 1, 2, …, as text."""
-    values = levels["values"].tolist()
-    return [
-        "(missing)" if value in ("\x00", -np.inf) else f"{value:g}" if isinstance(value, float) else str(value)
-        for value in values
-    ]
+    return [_level_name(value) for value in levels["values"].tolist()]
+
+
+def _level_name(value: object) -> str:
+    if value in ("\x00", -np.inf):
+        return "(missing)"
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _single_if_distinct(values: np.ndarray | pa.Array) -> np.ndarray | pa.Array:

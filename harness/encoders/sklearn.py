@@ -108,9 +108,9 @@ def _usual_kind(transformer: Any) -> str:
     steps = estimators.steps_of(transformer)
     if any(map(estimators.chooses_columns, steps)):
         return "all"
-    return (
-        CATEGORY if estimators.takes_one_column(transformer) or any(map(estimators.takes_categories, steps)) else NUMBER
-    )
+    if estimators.takes_one_column(transformer) or any(map(estimators.takes_categories, steps)):
+        return CATEGORY
+    return NUMBER
 
 
 def _one_column(frame: pd.DataFrame, name: str) -> pd.Series:

@@ -63,7 +63,8 @@ class Model(Part):
             return 0.0, 1.0
         spread = float(target.y.std()) or 1.0
         # A power of two changes no digit. XGBoost makes no split whose gain is under 1e-6.
-        return origin_of(target.y), 1.0 if 0.05 < spread < 1e9 else 2.0 ** round(np.log2(spread))
+        unit = 1.0 if 0.05 < spread < 1e9 else 2.0 ** round(np.log2(spread))
+        return origin_of(target.y), unit
 
     @property
     def needs_pilot(self) -> bool:

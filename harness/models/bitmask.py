@@ -59,7 +59,8 @@ class BitmaskForest:
     def raw(self, features: Matrix) -> np.ndarray:
         """The sums of leaf values, as outputs × rows."""
         columns = dict(enumerate([*features.numbers, *features.codes]))
-        if wanted := [feature for feature in (*self.edges, *self.levels) if feature not in columns]:
+        wanted = [feature for feature in (*self.edges, *self.levels) if feature not in columns]
+        if wanted:
             beyond = Matrix(features.rows, sparse=features.sparse).table()[:, np.array(wanted) - len(columns)]
             columns |= dict(zip(wanted, beyond.T.toarray()))
         bins = {feature: np.minimum(columns[feature], count - 1) for feature, count in self.levels.items()}

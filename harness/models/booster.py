@@ -95,11 +95,11 @@ class Booster(Model):
 
     def users_parameters(self) -> dict[str, Any]:
         """Under their main names. None leaves a parameter unset, as it does in the libraries' estimators."""
-        given = _under_main_names(
-            {name: value for name, value in self.extra.items() if value is not None}, self.main_names()
-        )
-        for name in given.keys() & self.REFUSED.keys():
-            raise UserError(f"Leave {name} out: {self.REFUSED[name]}.")
+        with_values = {name: value for name, value in self.extra.items() if value is not None}
+        given = _under_main_names(with_values, self.main_names())
+        refused = sorted(given.keys() & self.REFUSED.keys())
+        if refused:
+            raise UserError(f"Leave {refused[0]} out: {self.REFUSED[refused[0]]}.")
         return given
 
     def objective(self, task: Task) -> Objective:
@@ -123,8 +123,11 @@ class Booster(Model):
         origin, unit = super().label_scale(target)
         if given & {*self.FROM_ZERO}:
             return 0.0, 1.0
-        follows_unit = objective.follows_unit and not given & {*self.IN_LABELS_UNIT}
-        return origin if objective.follows_origin else 0.0, unit if follows_unit else 1.0
+        if not objective.follows_origin:
+            origin = 0.0
+        if not objective.follows_unit or given & {*self.IN_LABELS_UNIT}:
+            unit = 1.0
+        return origin, unit
 
     def pilot(self, training: Examples, validation: Examples, context: Context) -> dict[str, float]:
         # The rate goes with the count: left to itself, CatBoost would derive another from the rounds.
@@ -144,8 +147,9 @@ class Booster(Model):
             known: Those that the library has.
         """
         known = set(known) | self._declared()
-        for name in sorted(set(names) - known):
-            raise unknown(f"parameter of {self.label} named", name, known)
+        misspelt = sorted(set(names) - known)
+        if misspelt:
+            raise unknown(f"parameter of {self.label} named", misspelt[0], known)
 
     @contextmanager
     def refusals(self, error_class: type[Exception]) -> Iterator[None]:
@@ -188,4 +192,8 @@ def patience(learning_rate: float) -> int:
 
 def default_rate(rows: int) -> float:
     """Large tables bear larger steps, and need them to finish in few rounds."""
-    return 0.04 if rows < 20_000 else 0.06 if rows < 200_000 else 0.1
+    if rows < 20_000:
+        return 0.04
+    if rows < 200_000:
+        return 0.06
+    return 0.1

@@ -117,7 +117,8 @@ class CatBoost(Booster):
                 "l2_leaf_reg": 10,
                 "one_hot_max_size": 12,
             }
-            chosen |= {"max_ctr_complexity": 2, "leaf_estimation_iterations": 1} if task.kind != "regression" else {}
+            if task.kind != "regression":
+                chosen |= {"max_ctr_complexity": 2, "leaf_estimation_iterations": 1}
         if "class_weights" in given:
             given["class_weights"] = class_weights(given["class_weights"], task, "class_weights")
         threads = threads_for(given.get("thread_count"), context)
@@ -129,7 +130,8 @@ class CatBoost(Booster):
         """The model, and what `load` needs to know besides."""
         import catboost
 
-        parameters, (features, target) = self.parameters(*training, context), training
+        features, target = training
+        parameters = self.parameters(features, target, context)
         categories = parameters.pop("cat_features", features.code_places)
         link, shift = self.objective(target.task).link, 0.0
         if link == "log" and not self.library_defaults:  # it starts a log link from zero, so fit on a unit mean
@@ -187,18 +189,22 @@ def _by_place(given: dict[str, Any], features: Matrix) -> dict[str, Any]:
     for name, default in _PER_COLUMN.items():
         if name in given:
             found[name] = Places(features, name).each(_values(given[name]), default)
-    if (name := "monotone_constraints") in given:
+    name = "monotone_constraints"
+    if name in given:
         directions = Places(features, name).directions(_values(given[name]))
         found[name] = {place: direction for place, direction in enumerate(directions) if direction}
-    if (name := "cat_features") in given:
+    name = "cat_features"
+    if name in given:
         found[name] = Places(features, name).categories(given[name])
-    if (name := "ignored_features") in given:
+    name = "ignored_features"
+    if name in given:
         found[name] = sorted({place for column in given[name] for place in Places(features, name).of(column)})
     for name in given.keys() & {"per_float_feature_quantization", "per_feature_ctr"}:
-        entries = (entry.partition(":") for entry in ([given[name]] if isinstance(given[name], str) else given[name]))
-        found[name] = [
-            f"{place}:{rest}" for column, _, rest in entries for place in Places(features, name).of(_column(column))
-        ]
+        entries = [given[name]] if isinstance(given[name], str) else given[name]
+        found[name] = []
+        for entry in entries:
+            column, _, rest = entry.partition(":")
+            found[name] += [f"{place}:{rest}" for place in Places(features, name).of(_column(column))]
     return found
 
 

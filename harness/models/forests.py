@@ -49,7 +49,8 @@ class _Forest(Model):
         if settings.get("max_samples") or settings.get("oob_score"):
             settings.setdefault("bootstrap", True)
         settings["n_jobs"] = context.threads
-        forest = with_settings(getattr(ensemble, self.PREFIX + ("Classifier" if classes else "Regressor"))(), settings)
+        class_name = self.PREFIX + ("Classifier" if classes else "Regressor")
+        forest = with_settings(getattr(ensemble, class_name)(), settings)
         forest.fit(scaled(features, scaling).table(), target.y, target.weight)
         return {"estimator": forest.set_params(n_jobs=1), "scaling": scaling}
 

@@ -150,7 +150,8 @@ class LightGBM(Booster):
         if validation and parameters.get("boosting") == "dart":
             raise UserError("LightGBM can't stop dart early, so its rounds can't be chosen. Give n_estimators.")
         function = parameters["objective"] if callable(parameters["objective"]) else None
-        parameters |= {"objective": "custom"} if function else {}
+        if function:
+            parameters["objective"] = "custom"
 
         def dataset(features: Matrix, target: Labels, reference: Any = None) -> tuple[Any, Labels]:
             if by_class is not None:
@@ -217,17 +218,20 @@ def _by_place(given: dict[str, Any], features: Matrix) -> dict[str, Any]:
     for name, default in (_PER_COLUMN | {"max_bin_by_feature": given.get("max_bin", 255)}).items():
         if name in given:
             found[name] = Places(features, name).each(_listed(given[name]), default)
-    if (name := "monotone_constraints") in given:
+    name = "monotone_constraints"
+    if name in given:
         found[name] = Places(features, name).directions(_listed(given[name]))
-    if (name := "interaction_constraints") in given:
+    name = "interaction_constraints"
+    if name in given:
         found[name] = Places(features, name).groups(_listed(given[name]))
-    if (name := "categorical_feature") in given:
+    name = "categorical_feature"
+    if name in given:
         columns = given[name]
         if isinstance(columns, str) and columns.startswith("name:"):
             columns = columns.removeprefix("name:").split(",")
-        found[name] = Places(features, name).categories(
-            [] if isinstance(columns, str) and columns == "auto" else _listed(columns)
-        )
+        elif isinstance(columns, str) and columns == "auto":
+            columns = []
+        found[name] = Places(features, name).categories(_listed(columns))
     return found
 
 

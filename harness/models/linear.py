@@ -43,9 +43,8 @@ class _Penalized(Model):
             estimator = previous or linear_model.LogisticRegression(solver="newton-cg", **options)
             return estimator.set_params(C=strength)
         power = {"poisson": 1, "tweedie": task.power}.get(task.loss, 0)
-        return (previous or linear_model.TweedieRegressor(power=power, **options)).set_params(
-            alpha=1 / (strength * rows)
-        )
+        estimator = previous or linear_model.TweedieRegressor(power=power, **options)
+        return estimator.set_params(alpha=1 / (strength * rows))
 
     def _fit(self, estimator: Any, table: Any, target: Labels, scaling: State) -> State:
         from sklearn.exceptions import ConvergenceWarning
@@ -84,13 +83,16 @@ class _Penalized(Model):
         def predict(features: Matrix) -> np.ndarray:
             ready, weights = scaled(features, state["scaling"]), state["weights"]
             # Block by block, and codes by lookup: the one-hot table is only needed for fitting.
-            eta, place = np.tile(state["intercept"], (ready.rows, 1)), len(ready.numbers)
+            eta = np.tile(state["intercept"], (ready.rows, 1))
             for column, weight in zip(ready.numbers, weights):
                 eta += column[:, None] * weight
+            place = len(ready.numbers)
             for codes, levels in zip(ready.codes, ready.levels):
-                eta += weights[place : (place := place + levels)].take(codes, axis=0)
+                eta += weights[place : place + levels].take(codes, axis=0)
+                place += levels
             for block in ready.sparse:
-                eta += block @ weights[place : (place := place + block.shape[1])]
+                eta += block @ weights[place : place + block.shape[1]]
+                place += block.shape[1]
             return task.loss_function.inverse(eta.T).T
 
         return predict

@@ -85,7 +85,8 @@ def link_of(gradient: Gradient, target: Labels) -> str:
     with np.errstate(all="ignore"):
         for name in _LINKS if target.task.kind == "regression" else ["identity"]:
             linked = _LINKS[name](y)
-            if (usable := np.isfinite(linked)).any() and _turns_at(gradient, np.where(usable, linked, 0), usable):
+            usable = np.isfinite(linked)
+            if usable.any() and _turns_at(gradient, np.where(usable, linked, 0), usable):
                 return name
         # On the logit scale, every row of a class is pulled the same way, wherever it stands.
         pulls = [np.ravel(gradient(np.full(len(y), raw))) * (1 - 2 * y) for raw in (-2.0, 0.0, 2.0)]
@@ -149,12 +150,12 @@ def task_loss(raw: np.ndarray, link: str, target: Labels) -> float:
     """What a pilot watches under a user's objective, which brings no measure of its own."""
     loss = target.task.loss_function
     predicted = from_raw(np.asarray(raw, np.float64).reshape(len(target), -1), link, target.task)
-    linked = (
-        np.log(np.maximum(predicted.T, 1e-12)) if target.task.loss in ("poisson", "tweedie") else loss.link(predicted.T)
-    )
-    return float(
-        np.average(loss.value(linked, target.indicators().astype(np.float64)).sum(axis=0), weights=target.weight)
-    )
+    if target.task.loss in ("poisson", "tweedie"):
+        linked = np.log(np.maximum(predicted.T, 1e-12))
+    else:
+        linked = loss.link(predicted.T)
+    by_row = loss.value(linked, target.indicators().astype(np.float64)).sum(axis=0)
+    return float(np.average(by_row, weights=target.weight))
 
 
 def count_unit(target: Labels, power: float) -> float:

@@ -68,7 +68,9 @@ class Places:
         """Monotone constraints. Every encoded column of a constrained one must rise with it."""
         found = [0] * len(self.features)
         for name, direction in self.by_name(values).items():
-            for place in self.of(name) if direction else ():
+            if not direction:
+                continue
+            for place in self.of(name):
                 feature = self.features[place]
                 is_named_itself = name not in feature.sources and place not in self.matrix.code_places
                 if not (feature.keeps_order or is_named_itself):
@@ -88,7 +90,9 @@ class Places:
             )
             for group, places in zip(named, touched)
         ]
-        for place in set().union(*touched).difference(*found):
+        in_no_group = set().union(*touched).difference(*found)
+        if in_no_group:
+            place = min(in_no_group)
             raise self._cannot_keep(place, f"it mixes {examples(self.features[place].sources)}, which share no group")
         return found
 

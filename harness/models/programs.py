@@ -16,11 +16,10 @@ def run_program(name: str, command: Sequence[str], folder: str, product: str) ->
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace")
     made = sorted(Path(folder).glob(product), key=lambda path: (len(path.name), path.name))
     if done.returncode or not made or not made[-1].stat().st_size:
-        how = (
-            f"was killed by signal {-done.returncode}"
-            if done.returncode < 0
-            else f"ended with status {done.returncode}"
-        )
+        if done.returncode < 0:
+            how = f"was killed by signal {-done.returncode}"
+        else:
+            how = f"ended with status {done.returncode}"
         raise RuntimeError(f"{name} {how} and left no result: {(done.stdout + done.stderr).strip()[-600:]}")
     return made[-1].read_bytes()
 

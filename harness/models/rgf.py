@@ -76,11 +76,12 @@ class RGF(Model):
             "train_y_fn": "y",
         }
         scaling = fit_scaling(features, standardize=False)
-        response, shift, scale = (
-            (2.0 * target.indicators() - 1, 0, 1)
-            if classes
-            else Task("squared").loss_function.response(target.y, target.weight)
-        )
+        if classes:
+            response = 2.0 * target.indicators() - 1
+            shift: float = 0
+            scale: float = 1
+        else:
+            response, shift, scale = Task("squared").loss_function.response(target.y, target.weight)
         forests = []
         with tempfile.TemporaryDirectory() as folder:
             _write(scaled(features, scaling), Path(folder, "x"))

@@ -68,9 +68,13 @@ class Sklearn(Model):
     def check(self, task: Task) -> None:
         last = estimators.steps_of(self.estimator)[-1]
         gives_scores = hasattr(last, "predict_proba") or hasattr(last, "decision_function")
-        kind = estimators.tags_of(last).estimator_type or ("classifier" if gives_scores else "regressor")
+        kind = estimators.tags_of(last).estimator_type
+        if not kind and gives_scores:
+            kind = "classifier"
+        elif not kind and hasattr(last, "predict"):
+            kind = "regressor"
         needed = "regressor" if task.kind == "regression" else "classifier"
-        if kind != needed or not (estimators.tags_of(last).estimator_type or gives_scores or hasattr(last, "predict")):
+        if kind != needed:
             raise NotApplicable(f"{self.label} doesn't apply to a {task.kind} task, which needs a {needed}.")
 
     def can_weigh(self) -> bool:
@@ -84,7 +88,7 @@ class Sklearn(Model):
 
     def fit(self, features: Any, target: Labels, context: Context) -> State:
         # Classes are given as the table's own labels or as 0, 1, …, whichever the estimator was written for.
-        state = self._input_form(features)
+        state = self._matrix_form(features) if isinstance(features, Matrix) else self._table_form(features)
         errors = []
         for labels in self._labellings(target.task):
             estimator = estimators.seeded(self.estimator, context)
@@ -112,41 +116,52 @@ class Sklearn(Model):
         names_a_label = not Contents(self.estimator).texts.isdisjoint(task.classes)
         return [own, numbers] if task.kind == "multiclass" or has_setting or names_a_label else [numbers, own]
 
-    def _input_form(self, features: Any) -> State:
-        """What `_inputs` needs to give new rows the form that the training rows had."""
+    def _table_form(self, features: pd.DataFrame) -> State:
+        """What `_inputs` needs to give a DataFrame of new rows the form that the training rows had."""
         by_column = estimators.per_column_settings(self.estimator)
-        if not isinstance(features, Matrix):
-            self._refuse_choice_of_integers(features)
-            is_category = features.dtypes == "category"
-            as_categories = (
-                by_column and not estimators.steps_of(self.estimator)[1:]
-            ) or self._selects_category_dtype()
-            levels = {name: sorted(features[name].dropna().unique()) for name in features.columns[is_category]}
-            named = [*by_column.get("cat_features", ()), *by_column.get("text_features", ())]
-            texts = [column if isinstance(column, str) else features.columns[column] for column in named]
-            return {"scaling": None, "levels": levels if as_categories else {}, "texts": texts}
-        if by_place := [name for name, value in by_column.items() if _goes_by_place(value)]:
+        self._refuse_choice_of_integers(features)
+        has_one_step = len(estimators.steps_of(self.estimator)) <= 1
+        as_categories = (by_column and has_one_step) or self._selects_category_dtype()
+        categories = features.columns[features.dtypes == "category"]
+        levels = {name: sorted(features[name].dropna().unique()) for name in categories}
+        named = [*by_column.get("cat_features", ()), *by_column.get("text_features", ())]
+        texts = [column if isinstance(column, str) else features.columns[column] for column in named]
+        return {"scaling": None, "levels": levels if as_categories else {}, "texts": texts}
+
+    def _matrix_form(self, features: Matrix) -> State:
+        """What `_inputs` needs to give a matrix of new rows the form that the training rows had."""
+        self._require_encoded_names(features)
+        if self.takes_raw_columns():
+            return {"scaling": None, "names": features.names}
+        form = estimators.input_of(self.estimator)
+        scaling = None
+        if form is not Input.AS_IS:
+            scaling = fit_scaling(features, standardize=form in (Input.SCALED, Input.TABLE))
+        # A transformer or a need for positive numbers may depend on where zero is. Trees don't, and work in float32.
+        needs_origins = form is Input.FINITE or (form is Input.AS_IS and estimators.children(self.estimator))
+        origins = []
+        if needs_origins:
+            for place, feature in enumerate(features.features[: len(features.numbers)]):
+                origins.append(feature.origin or 0.0)
+                if scaling and scaling["gaps"][place]:  # a column with gaps is followed by its flag
+                    origins.append(0.0)
+        return {"scaling": scaling, "dtype": "float64", "origins": origins}
+
+    def _require_encoded_names(self, features: Matrix) -> None:
+        """Behind encoders, a setting by column can only go by the names of the encoded columns."""
+        by_column = estimators.per_column_settings(self.estimator)
+        by_place = [name for name, value in by_column.items() if _goes_by_place(value)]
+        if by_place:
             raise UserError(
                 f"{examples(by_place)} of {self.label} would miss its columns once they are encoded. "
                 "Use names, or no encoders."
             )
         for setting, value in by_column.items():
-            for name in sorted(value.keys() - set(features.names)) if isinstance(value, dict) else ():
-                raise unknown(f"encoded column, for {setting}, named", name, features.names)
-        if self.takes_raw_columns():
-            return {"scaling": None, "names": features.names}
-        form = estimators.input_of(self.estimator)
-        scaling = (
-            None if form is Input.AS_IS else fit_scaling(features, standardize=form in (Input.SCALED, Input.TABLE))
-        )
-        # A transformer or a need for positive numbers may depend on where zero is. Trees don't, and work in float32.
-        needs_origins = form is Input.FINITE or (form is Input.AS_IS and estimators.children(self.estimator))
-        origins = (
-            [feature.origin or 0.0 for feature in features.features[: len(features.numbers)]] if needs_origins else []
-        )
-        if scaling:  # a column with gaps is followed by its flag
-            origins = [value for origin, gaps in zip(origins, scaling["gaps"]) for value in [origin, 0.0][: 1 + gaps]]
-        return {"scaling": scaling, "dtype": "float64", "origins": origins}
+            if not isinstance(value, dict):
+                continue
+            missing = sorted(value.keys() - set(features.names))
+            if missing:
+                raise unknown(f"encoded column, for {setting}, named", missing[0], features.names)
 
     def _refuse_choice_of_integers(self, features: pd.DataFrame) -> None:
         """Numbers arrive as floats, since a new row may have a gap. A selector must not depend on that."""
@@ -161,7 +176,8 @@ class Sklearn(Model):
                 picked, picked_outside = set(select(table)), set(select(with_integers))
             except (KeyError, ValueError):  # it is written for the columns that an earlier step makes
                 continue
-            if differing := sorted(picked ^ picked_outside, key=str):
+            differing = sorted(picked ^ picked_outside, key=str)
+            if differing:
                 raise UserError(
                     f"{self.label} tells integers from floats to pick {examples(differing)}, but every number arrives "
                     "as a float. Pick these columns by name."

@@ -145,8 +145,10 @@ class XGBoost(Booster):
         with self.refusals(xgboost.core.XGBoostError):
             rows, options = data(features, target), {}
             form["link"] = "logit" if parameters["objective"] == "binary:logitraw" else None
-            if callable(function := parameters["objective"]):
-                options["obj"] = own = objectives.native_form(function, target)
+            function = parameters["objective"]
+            if callable(function):
+                own = objectives.native_form(function, target)
+                options["obj"] = own
                 form["link"] = objectives.link_of(lambda raw: own(raw, rows)[0], target)
                 del parameters["objective"]
                 if own is not function and target.task.classes:  # as XGBClassifier starts
@@ -183,7 +185,10 @@ class XGBoost(Booster):
         unused = re.findall(
             r"Parameters: {(.*?)} are not used", " ".join(str(one.message) for one in caught), re.DOTALL
         )
-        for name in sorted(set(re.findall(r'"(\w+)"', " ".join(unused))) & given.keys()):
+        unused_names = set(re.findall(r'"(\w+)"', " ".join(unused)))
+        given_in_vain = sorted(unused_names & given.keys())
+        if given_in_vain:
+            name = given_in_vain[0]
             self.require_known([name], [*xgboost.XGBClassifier().get_params(), *_NATIVE_ONLY])
             raise UserError(f"XGBoost makes no use of {name} with this objective and booster. Leave it out.")
 
@@ -221,7 +226,8 @@ def _input_form(parameters: dict[str, Any], features: Matrix) -> State:
         "missing": {},
     }
     parameters.pop("enable_categorical", None)
-    if not np.isnan(code := float(parameters.pop("missing", np.nan))):
+    code = float(parameters.pop("missing", np.nan))
+    if not np.isnan(code):
         origins = [feature.origin for feature in features.features[: len(features.numbers)]]
         form["missing"] = {place: code - origin for place, origin in enumerate(origins) if origin is not None}
         if not form["missing"]:
@@ -254,17 +260,21 @@ def _table(features: Matrix, form: State) -> Any:
 
 def _take_per_column(parameters: dict[str, Any], features: Matrix) -> dict[str, Any]:
     """Restates the per-column parameters for the encoded columns, and returns those that belong to the data."""
-    if (name := "monotone_constraints") in parameters:
+    name = "monotone_constraints"
+    if name in parameters:
         parameters[name] = tuple(Places(features, name).directions(_listed(parameters[name])))
-    if (name := "interaction_constraints") in parameters:
+    name = "interaction_constraints"
+    if name in parameters:
         parameters[name] = str(Places(features, name).groups(_listed(parameters[name])))
     categories, found = features.code_places, {}
-    if (name := "feature_types") in parameters:
+    name = "feature_types"
+    if name in parameters:
         places = Places(features, name)
         categories = places.categories(
             column for column, kind in places.by_name(parameters.pop(name)).items() if kind == "c"
         )
-    if (name := "feature_weights") in parameters:
+    name = "feature_weights"
+    if name in parameters:
         if not any(value < 1 for key, value in parameters.items() if key.startswith("colsample_")):
             raise UserError("feature_weights only bear on the sampling of columns. Set colsample_bytree below 1.")
         found[name] = np.array(Places(features, name).each(parameters.pop(name), 1.0), np.float32)

@@ -44,8 +44,10 @@ def children(estimator: Any) -> list[Any]:
     """The estimators among its settings: steps, members, and those that a search tries."""
 
     def among(value: Any) -> Iterator[Any]:
-        if isinstance(value, Mapping | list | tuple):
-            for item in value.values() if isinstance(value, Mapping) else value:
+        if isinstance(value, Mapping):
+            value = list(value.values())
+        if isinstance(value, list | tuple):
+            for item in value:
                 yield from among(item)
         elif hasattr(value, "fit") and not isinstance(value, type) and not hasattr(value, "rvs"):
             yield value
@@ -89,7 +91,9 @@ def tried_settings(estimator: Any) -> Iterator[tuple[str, Any]]:
     """Each value that a search lists for a setting, with the setting's own name."""
     settings = settings_of(estimator)
     grids = settings.get("param_grid") or settings.get("param_distributions") or []
-    for grid in [grids] if isinstance(grids, Mapping) else grids:
+    if isinstance(grids, Mapping):
+        grids = [grids]
+    for grid in grids:
         for path, values in grid.items():
             if isinstance(values, list | tuple):
                 yield from ((path.rpartition("__")[2], value) for value in values)
@@ -214,8 +218,9 @@ def _cloned(estimator: Any) -> Any:
 def with_settings(estimator: Any, settings: dict[str, Any]) -> Any:
     """A copy with those settings, each of which it must have."""
     known = {*estimator.get_params(), *inspect.signature(type(estimator)).parameters} - {"kwargs"}
-    for name in settings.keys() - known:
-        raise unknown(f"parameter of {type(estimator).__name__} named", name, known)
+    misspelt = sorted(settings.keys() - known)
+    if misspelt:
+        raise unknown(f"parameter of {type(estimator).__name__} named", misspelt[0], known)
     changed = _cloned(estimator)
     changed.set_params(**settings)
     return changed

@@ -268,10 +268,11 @@ def without_codes(matrix: Matrix, most: int | None = None) -> Matrix:
         most: The most columns for one category; no limit by default. Higher codes, which `Native` gives to rarer
             levels, share the column of code 0.
     """
-    blocks = [
-        one_hot(np.where(codes < (most or levels), codes, 0), min(levels, most or levels))
-        for codes, levels in zip(matrix.codes, matrix.levels)
-    ]
+    blocks = []
+    for codes, levels in zip(matrix.codes, matrix.levels):
+        limit = most or levels
+        kept = np.where(codes < limit, codes, 0)
+        blocks.append(one_hot(kept, min(levels, limit)))
 
     def naming() -> list[Feature]:
         numbers, codes, sparse = matrix.features_by_sort()

@@ -150,7 +150,10 @@ def forward(weights: Weights, numbers: np.ndarray, codes: Sequence[np.ndarray] =
     for place in range(0, len(layers), 2):
         flow = flow @ layers[place]
         flow += layers[place + 1]
-        found.append(np.maximum(flow, 0, out=flow) if place + 2 < len(layers) else flow)
+        is_hidden = place + 2 < len(layers)
+        if is_hidden:
+            np.maximum(flow, 0, out=flow)
+        found.append(flow)
     return found
 
 
@@ -193,7 +196,8 @@ class Supervised:
     ) -> State:
         """With `head`, only the embeddings are learnt, under that network's layers."""
         scaling = head["scaling"] if head else fit_scaling(matrix, standardize)
-        numbers, (response, shift, scale) = dense_numbers(matrix, scaling), target.response()
+        numbers = dense_numbers(matrix, scaling)
+        response, shift, scale = target.response()
         sizes = [2 ** math.ceil(math.log2(levels + 2)) for levels in matrix.levels]
         tables = tuple((size, int(np.clip(math.sqrt(size), 2, 10))) for size in sizes)
         task = Task(target.task.loss, power=target.task.power)
@@ -208,7 +212,8 @@ class Supervised:
             start[-1] = task.loss_function.link(base_rate[:, None])[:, 0].astype(np.float32)
         inputs = [numbers, np.column_stack(matrix.codes)] if tables else [numbers]
         labels = [np.ascontiguousarray(response.T)]
-        labels += [] if target.weight is None else [target.weight.astype(np.float32)]
+        if target.weight is not None:
+            labels.append(target.weight.astype(np.float32))
 
         def make(rows: np.ndarray) -> Any:
             return (tuple(values.take(rows, 0) for values in inputs), *(values.take(rows, 0) for values in labels))

@@ -63,8 +63,9 @@ class Part:
 
     def __init__(self, **settings: Any) -> None:
         declared = self._declared()
-        for name in () if self.passes_on else sorted(settings.keys() - declared):
-            raise unknown(f"parameter of {type(self).__name__} named", name, declared)
+        undeclared = sorted(settings.keys() - declared)
+        if undeclared and not self.passes_on:
+            raise unknown(f"parameter of {type(self).__name__} named", undeclared[0], declared)
         for name in sorted(declared):  # defaults too, so that a stored recipe keeps them when the class's change
             if name not in settings and not hasattr(self, name):
                 raise UserError(f"{type(self).__name__} needs a value for {name}.")

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
-.PHONY: setup demo test lint bench bench-autogluon
+.PHONY: setup demo test lint reference bench bench-autogluon
 
 setup: .venv/.installed
 
@@ -25,6 +25,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: setup
+	$(BIN)/python -m docs.make_reference
 
 # make bench [DATA=folder of real tables] [ONLY="judge day"]
 bench: setup

@@ -19,10 +19,17 @@ from harness.parts.part import Context, State
 
 
 class Crosses(Encoder):
-    """Adds crosses of up to `order` columns, encoded by each of `then`. The columns themselves stay.
+    """Adds crosses of columns, in which each combination of levels is a level. The columns themselves stay.
 
-    Numbers are cut into `bins` first. Where there would be more than `max_crosses`, the columns that say most
-    about the training labels are crossed.
+    It takes all columns by default.
+
+    Args:
+        then: The encoder of the crosses, or a list of them. Each gets every cross, whatever its own `columns` and
+            `kind`.
+        order: The most columns in one cross: 2 gives pairs, and 3 gives pairs and triples.
+        max_crosses: The most crosses. Where there would be more, only the columns that say most about the training
+            labels are crossed.
+        bins: How many quantile bins a number is cut into before it is crossed.
     """
 
     DEFAULT_KIND = "all"
@@ -74,11 +81,13 @@ class Crosses(Encoder):
             ranked = sorted(fitted, key=lambda name: -self._strength(fitted[name], frame[name], target))
             fitted = {name: fitted[name] for name in ranked[:count]}
         state: State = {"columns": fitted, "then": []}
-        crossed, pieces = self._cross(state, frame), []
-        for encoder in self.encoders if crossed.shape[1] else ():
-            inner, matrix = encoder.fit(crossed, target, context)
-            state["then"].append(inner)
-            pieces.append(matrix)
+        crossed = self._cross(state, frame)
+        pieces = []
+        if crossed.shape[1]:
+            for encoder in self.encoders:
+                inner, matrix = encoder.fit(crossed, target, context)
+                state["then"].append(inner)
+                pieces.append(matrix)
         matrix, unnamed = Matrix.join(len(frame), pieces), tuple(crossed)
         return state, matrix.named(lambda: [_uncrossed(feature, unnamed) for feature in matrix.features])
 

@@ -15,12 +15,19 @@ _NORM_ROWS = 10_000
 
 
 class _Penalized(Model):
-    """Categories are one-hot encoded and numbers standardized, unless encoders do otherwise."""
+    """What the two linear models share.
+
+    Args:
+        C: The inverse strength of the L2 penalty. By default it is chosen on an inner split, from 0.001 to 100. "norm"
+            takes 1 over the mean length of an encoded row.
+        max_iter: The most steps for the solver. Reaching it gives no warning.
+        standardize: Whether to standardize the numbers. Their gaps are filled and marked either way.
+    """
 
     libraries = ("scikit-learn",)
     predicts_alone = True
 
-    C: float | str | None = None  # None: chosen on an inner split; "norm": 1 ÷ the mean length of a row
+    C: float | str | None = None
     max_iter: int = 200
     standardize: bool = True
 
@@ -36,9 +43,8 @@ class _Penalized(Model):
             estimator = previous or linear_model.LogisticRegression(solver="newton-cg", **options)
             return estimator.set_params(C=strength)
         power = {"poisson": 1, "tweedie": task.power}.get(task.loss, 0)
-        return (previous or linear_model.TweedieRegressor(power=power, **options)).set_params(
-            alpha=1 / (strength * rows)
-        )
+        estimator = previous or linear_model.TweedieRegressor(power=power, **options)
+        return estimator.set_params(alpha=1 / (strength * rows))
 
     def _fit(self, estimator: Any, table: Any, target: Labels, scaling: State) -> State:
         from sklearn.exceptions import ConvergenceWarning
@@ -77,13 +83,16 @@ class _Penalized(Model):
         def predict(features: Matrix) -> np.ndarray:
             ready, weights = scaled(features, state["scaling"]), state["weights"]
             # Block by block, and codes by lookup: the one-hot table is only needed for fitting.
-            eta, place = np.tile(state["intercept"], (ready.rows, 1)), len(ready.numbers)
+            eta = np.tile(state["intercept"], (ready.rows, 1))
             for column, weight in zip(ready.numbers, weights):
                 eta += column[:, None] * weight
+            place = len(ready.numbers)
             for codes, levels in zip(ready.codes, ready.levels):
-                eta += weights[place : (place := place + levels)].take(codes, axis=0)
+                eta += weights[place : place + levels].take(codes, axis=0)
+                place += levels
             for block in ready.sparse:
-                eta += block @ weights[place : (place := place + block.shape[1])]
+                eta += block @ weights[place : place + block.shape[1]]
+                place += block.shape[1]
             return task.loss_function.inverse(eta.T).T
 
         return predict
@@ -100,12 +109,18 @@ def _eta(state: State, table: Any) -> np.ndarray:
 
 
 class Logistic(_Penalized):
-    """Logistic regression."""
+    """Logistic regression with an L2 penalty, for two classes or several.
+
+    Categories that no encoder replaces are one-hot encoded.
+    """
 
     tasks = ("binary", "multiclass")
 
 
 class Linear(_Penalized):
-    """Ridge regression, or a Poisson or Tweedie GLM where that is the workspace's metric."""
+    """Ridge regression, or a Poisson or Tweedie GLM where that is the workspace's metric.
+
+    It is for amounts. Categories that no encoder replaces are one-hot encoded.
+    """
 
     tasks = ("regression",)

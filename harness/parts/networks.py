@@ -28,7 +28,11 @@ def require_backend(backend: str, gpu: bool) -> None:
 
 
 class Network(Part):
-    """What every part that trains a network has."""
+    """What every part that trains a network has.
+
+    Args:
+        gpu: Whether to train on a GPU, through JAX. If there is none it stops, and never falls back to the CPU.
+    """
 
     libraries = ("keras", "jax")
     predicts_alone = True
@@ -146,7 +150,10 @@ def forward(weights: Weights, numbers: np.ndarray, codes: Sequence[np.ndarray] =
     for place in range(0, len(layers), 2):
         flow = flow @ layers[place]
         flow += layers[place + 1]
-        found.append(np.maximum(flow, 0, out=flow) if place + 2 < len(layers) else flow)
+        is_hidden = place + 2 < len(layers)
+        if is_hidden:
+            np.maximum(flow, 0, out=flow)
+        found.append(flow)
     return found
 
 
@@ -189,7 +196,8 @@ class Supervised:
     ) -> State:
         """With `head`, only the embeddings are learnt, under that network's layers."""
         scaling = head["scaling"] if head else fit_scaling(matrix, standardize)
-        numbers, (response, shift, scale) = dense_numbers(matrix, scaling), target.response()
+        numbers = dense_numbers(matrix, scaling)
+        response, shift, scale = target.response()
         sizes = [2 ** math.ceil(math.log2(levels + 2)) for levels in matrix.levels]
         tables = tuple((size, int(np.clip(math.sqrt(size), 2, 10))) for size in sizes)
         task = Task(target.task.loss, power=target.task.power)
@@ -204,7 +212,8 @@ class Supervised:
             start[-1] = task.loss_function.link(base_rate[:, None])[:, 0].astype(np.float32)
         inputs = [numbers, np.column_stack(matrix.codes)] if tables else [numbers]
         labels = [np.ascontiguousarray(response.T)]
-        labels += [] if target.weight is None else [target.weight.astype(np.float32)]
+        if target.weight is not None:
+            labels.append(target.weight.astype(np.float32))
 
         def make(rows: np.ndarray) -> Any:
             return (tuple(values.take(rows, 0) for values in inputs), *(values.take(rows, 0) for values in labels))
@@ -214,7 +223,15 @@ class Supervised:
 
 
 class Embedding(Network):
-    """The settings that the embedding model and encoder share."""
+    """The settings that the embedding model and encoder share.
+
+    Args:
+        hidden: How many units each hidden layer has.
+        dropout: The share of each hidden layer's units that is dropped in a training step.
+        learning_rate: Adam's rate at the start. It falls to 0 along a cosine.
+        epochs: About how many passes to make over the rows. A very small table gets more.
+        embedding_l2: The L2 penalty on the categories' vectors.
+    """
 
     hidden: tuple[int, ...] = (128,)
     dropout: float = 0.3

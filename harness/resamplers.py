@@ -85,6 +85,11 @@ class Downsample(_ToRatio):
 
     bags: int = 1
 
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        if self.bags < 1:
+            raise UserError(f"bags counts the fits to average, so it is at least 1, not {self.bags}.")
+
     def plan(self, y: np.ndarray, rng: np.random.Generator) -> list[Bag]:
         classes = [np.flatnonzero(y == label) for label in np.unique(y)]
         size = max(round(min(map(len, classes)) / min(self.ratio, 1)), 1)

@@ -37,7 +37,12 @@ class Metric:
             raise UserError(f'A metric\'s labels are "own" or "numbers", not {self.labels!r}.')
 
     def measure(self, target: Labels, predicted: np.ndarray) -> Measured:
-        """The score of rows × outputs, and values that add up to its sampling error where they are known."""
+        """The score of rows × outputs, and values that add up to its sampling error where they are known.
+
+        Args:
+            target: The rows' labels.
+            predicted: Their predictions.
+        """
         # It gets copies, since it may change them.
         weights = {} if target.weight is None else {"sample_weight": target.weight.copy()}
         y = target.task.labels[target.y] if self.labels == "own" and target.task.classes else np.array(target.y)
@@ -57,6 +62,11 @@ class Metric:
         return 1 if self.greater_is_better else -1
 
     def worst(self, scores: dict[str, float]) -> str | None:
+        """The name of the worst score.
+
+        Args:
+            scores: Scores by name.
+        """
         return min(scores, key=lambda name: self.sign * scores[name], default=None)
 
     @property

@@ -49,6 +49,8 @@ class Transformer(Encoder):
 
     def replace(self, **settings: Any) -> "Transformer":
         own = {name: settings.pop(name) for name in ("columns", "kind") if name in settings}
+        if own.get("columns") is not None and self.columns is None and self.kind == _usual_kind(self.transformer):
+            own.setdefault("kind", None)  # that kind only stood in for the columns
         return Transformer(**self.given | own | {"transformer": estimators.with_settings(self.transformer, settings)})
 
     def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:

@@ -19,7 +19,7 @@ class Target(Encoder):
     are exactly 0, and a multiclass task gets a column for each class. It takes the categories by default.
 
     Args:
-        smoothing: The weight of the overall mean, in rows. None or 0 estimates it for each column.
+        smoothing: The weight of the overall mean, in rows. By default it is estimated for each column.
         folds: How many inner folds.
         min_levels: A column with fewer levels becomes plain codes, in which trees find no cross-fitting noise.
     """
@@ -64,7 +64,8 @@ class Target(Encoder):
         overall = np.maximum(mass.sum(axis=1, keepdims=True), 1e-12)
         prior = total.sum(axis=1, keepdims=True) / overall
         excess = total - prior * mass
-        smoothing = self.smoothing or _smoothing(mass[-1], excess[-1], y)
+        smoothing = _smoothing(mass[-1], excess[-1], y) if self.smoothing is None else self.smoothing
+        smoothing = max(smoothing, 1e-12)  # a level with no rows gets the overall mean
         link = (task if task.kind == "regression" else Task("binary")).loss_function.link
         return (link(prior + excess / (mass + smoothing)) - link(prior)).astype(np.float32)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.core.errors import UserError
 from harness.core.target import Labels, Task
 from harness.models.base import Examples, Model, Predict
 from harness.parts.matrix import Matrix, fit_scaling, scaled, without_codes
@@ -30,6 +31,11 @@ class _Penalized(Model):
     C: float | str | None = None
     max_iter: int = 200
     standardize: bool = True
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        if self.C not in (None, "norm") and (isinstance(self.C, str) or not float(self.C or 0) > 0):
+            raise UserError(f'C is a number above 0, or "norm", not {self.C!r}. Leave it out to have it chosen.')
 
     @property
     def needs_pilot(self) -> bool:

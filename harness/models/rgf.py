@@ -34,8 +34,8 @@ class RGF(Model):
     Args:
         max_leaf: The most leaves in the whole forest. By default from 50 to 1,500, more for a larger table.
         min_samples_leaf: The fewest rows in a leaf. By default one for every 200 training rows, from 2 to 50.
-        l2: The L2 penalty on the leaves' weights. None or 0 gives 0.01, or 0.3 under a Poisson or Tweedie metric.
-        sl2: The penalty while the forest grows. None or 0 gives the same as `l2`.
+        l2: The L2 penalty on the leaves' weights. By default 0.01, or 0.3 under a Poisson or Tweedie metric.
+        sl2: The penalty while the forest grows. By default the same as `l2`.
         reg_depth: How much harder deeper nodes are penalized, under "RGF_Opt" and "RGF_Sib". At least 1.
         algorithm: "RGF" penalizes the leaves alone. "RGF_Opt" uses the min-penalty regularizer, and "RGF_Sib" does so
             with siblings' weights that add up to 0.
@@ -53,12 +53,14 @@ class RGF(Model):
     learning_rate: float = 0.5
 
     def check(self, task: Task) -> None:
+        super().check(task)
         program()
 
     def fit(self, features: Matrix, target: Labels, context: Context) -> State:
         classes = target.task.kind != "regression"
         counts = target.task.loss in ("poisson", "tweedie")  # noisy, and fitted by squared error for want of better
-        l2 = self.l2 or (0.3 if counts else 0.01)
+        usual_l2 = 0.3 if counts else 0.01
+        l2 = usual_l2 if self.l2 is None else self.l2
         leaves = self.max_leaf or int(np.clip(features.rows**0.5 * (1.5 if classes or counts else 4), 50, 1500))
         settings = {
             "algorithm": self.algorithm,
@@ -67,7 +69,7 @@ class RGF(Model):
             "test_interval": leaves + -leaves % 100,  # one checkpoint; it must be a multiple of opt_interval
             "opt_interval": 100,
             "reg_L2": l2,
-            "reg_sL2": self.sl2 or l2,
+            "reg_sL2": l2 if self.sl2 is None else self.sl2,
             "reg_depth": self.reg_depth,
             "min_pop": self.min_samples_leaf or int(np.clip(features.rows // 200, 2, 50)),
             "num_iteration_opt": 5 if classes else 10,

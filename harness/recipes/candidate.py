@@ -140,13 +140,21 @@ class Candidate(Recipe):
         return usercode.loads(existing(path).read_bytes())
 
     def keeps_table_order(self, names: Sequence[str]) -> bool:
-        """Whether `keep` lists its columns in the order of `names`, so that a column's place is beyond doubt."""
+        """Whether `keep` lists its columns in the order of `names`, so that a column's place is beyond doubt.
+
+        Args:
+            names: The table's columns.
+        """
         patterns = [] if self.keep is None else _listed(self.keep)
         listed = [name for pattern in patterns for name in names if name == pattern or fnmatchcase(name, pattern)]
         return not listed or list(dict.fromkeys(listed)) == [name for name in names if name in listed]
 
     def check(self, task: Task) -> None:
-        """Raises `NotApplicable` unless it can be trained for this task, on this machine."""
+        """Raises `NotApplicable` unless it can be trained for this task, on this machine.
+
+        Args:
+            task: The workspace's.
+        """
         for part in self.parts:
             part.check(task)
         if self.offset is None or self.model.starts_from_scores(task):
@@ -163,7 +171,11 @@ class Candidate(Recipe):
             )
 
     def choose(self, names: Sequence[str]) -> list[str]:
-        """Those of the table's columns that `keep` and `drop` leave."""
+        """Those of the table's columns that `keep` and `drop` leave.
+
+        Args:
+            names: The table's columns.
+        """
         kept = list(names) if self.keep is None else matching(names, self.keep)
         dropped = set(matching(names, self.drop))
         chosen = [name for name in kept if name not in dropped]
@@ -179,7 +191,11 @@ class Candidate(Recipe):
         return [pattern for pattern in patterns if not any(sign in pattern for sign in "*?")]
 
     def without_columns(self, gone: Collection[str]) -> "Candidate":
-        """A copy whose `keep`, `drop` and encoders no longer name columns that have left the table."""
+        """A copy whose `keep`, `drop` and encoders no longer name columns that have left the table.
+
+        Args:
+            gone: Their names.
+        """
 
         def remaining(patterns: str | Sequence[str]) -> list[str]:
             return [pattern for pattern in _listed(patterns) if pattern not in gone]

@@ -6,8 +6,18 @@ from pathlib import Path
 
 from benchmarks.measure import Bench
 
-SPEED = ("judge", "commands", "imports", "parts", "day", "scale", "shipping", "reading", "cluster")
-ON_REQUEST = ("faults", "pools", "starters", "real_tables", "rounds", "tuning", "autogluon", "ensemble_selection")
+SPEED = ("judge", "commands", "imports", "parts", "day", "scale", "shipping", "reading", "growth", "cluster")
+ON_REQUEST = (
+    "faults",
+    "pools",
+    "levels",
+    "starters",
+    "real_tables",
+    "rounds",
+    "tuning",
+    "autogluon",
+    "ensemble_selection",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

@@ -14,6 +14,7 @@ from harness.parts.matrix import Matrix
 from harness.parts.part import Context
 
 MOST_ROUNDS, FASTEST_RATE = 3000, 0.3
+COLUMN_SHARE = 0.6
 STOPS_EARLY = "without n_estimators, rounds are chosen on an inner split"
 
 
@@ -35,6 +36,7 @@ class Booster(Model):
     IN_LABELS_UNIT: ClassVar[tuple[str, ...]]  # parameters whose meaning would change with the labels' unit
     FROM_ZERO: ClassVar[tuple[str, ...]]  # and those whose meaning would change with their origin
     scales_penalties = False  # recipes of format 1 didn't
+    fewest_columns = 0  # that a tree gets by default; recipes of format 1 had no such bound
 
     n_estimators: int | None = None
     max_rounds: int | None = None
@@ -43,6 +45,7 @@ class Booster(Model):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**_under_main_names(settings, dict.fromkeys(self.ROUNDS_ALIASES, "n_estimators")))
         self.scales_penalties = True
+        self.fewest_columns = 3
 
     def replace(self, **settings: Any) -> Self:
         # A new setting also takes the place of an old one under another of its names.
@@ -54,6 +57,7 @@ class Booster(Model):
         changed = type(self)(**kept | settings)
         changed.keep_defaults_of(self, replaced)
         changed.scales_penalties = self.scales_penalties
+        changed.fewest_columns = self.fewest_columns
         return changed
 
     @property
@@ -113,9 +117,13 @@ class Booster(Model):
 
     def starts_from_scores(self, task: Task) -> bool:
         # Only under the usual objective are the library's raw scores on the task's link scale.
-        usual = type(self)().objective_name(task)
-        is_usual = self.objective_name(task) == usual and "sigmoid" not in self.extra
-        return task.kind != "regression" and is_usual
+        if task.kind == "regression" or "sigmoid" in self.extra:
+            return False
+        return self.objective_name(task) == type(self)().objective_name(task)
+
+    def _column_share(self, features: Matrix) -> float:
+        """The share of the columns that each tree gets by default. With one of two, none could find an interaction."""
+        return float(np.clip(self.fewest_columns / max(features.width, 1), COLUMN_SHARE, 1.0))
 
     def label_scale(self, target: Labels) -> tuple[float, float]:
         # Labels are moved only where neither the objective nor a parameter of the user's would notice.

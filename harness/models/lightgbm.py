@@ -105,15 +105,16 @@ class LightGBM(Booster):
             "is_enable_sparse": bool(features.sparse),
         }
         if not self.library_defaults:
-            chosen |= self._our_defaults(features.rows, given)
+            chosen |= self._our_defaults(features, given)
         threads = threads_for(given.get("num_threads"), context)
         return chosen | given | _by_place(given, features) | {"num_threads": threads}
 
-    def _our_defaults(self, rows: int, given: dict[str, Any]) -> dict[str, Any]:
+    def _our_defaults(self, features: Matrix, given: dict[str, Any]) -> dict[str, Any]:
+        rows = features.rows
         defaults: dict[str, Any] = {
             "learning_rate": default_rate(rows),
             "min_data_in_leaf": int(np.clip(rows // 300, 5, 100)),
-            "feature_fraction": 0.6,
+            "feature_fraction": self._column_share(features),
             "lambda_l2": 5.0,
             "cat_smooth": 50.0,
             "cat_l2": 30.0,

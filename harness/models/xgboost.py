@@ -13,7 +13,7 @@ from harness.core.errors import UserError
 from harness.core.target import Labels, Task
 from harness.models import objectives
 from harness.models.base import Examples, Predict, as_outputs
-from harness.models.booster import STOPS_EARLY, Booster, default_rate, one_name_each, threads_for
+from harness.models.booster import COLUMN_SHARE, STOPS_EARLY, Booster, default_rate, one_name_each, threads_for
 from harness.models.places import Places
 from harness.parts.matrix import LARGEST, Matrix, without_codes
 from harness.parts.part import Context, State
@@ -90,7 +90,7 @@ class XGBoost(Booster):
             chosen["tweedie_variance_power"] = task.power
         is_linear = given.get("booster") == "gblinear"
         if not (self.library_defaults or is_linear):
-            chosen |= self._our_defaults(features.rows, target, chosen | given | {"objective": name})
+            chosen |= self._our_defaults(features, target, chosen | given | {"objective": name})
         return (
             chosen
             | given
@@ -101,7 +101,8 @@ class XGBoost(Booster):
             }
         )
 
-    def _our_defaults(self, rows: int, target: Labels, given: dict[str, Any]) -> dict[str, Any]:
+    def _our_defaults(self, features: Matrix, target: Labels, given: dict[str, Any]) -> dict[str, Any]:
+        rows = features.rows
         unit = 1.0
         if given["objective"] in ("count:poisson", "reg:tweedie") and self.scales_penalties:
             power = given.get("tweedie_variance_power", 1)
@@ -110,7 +111,7 @@ class XGBoost(Booster):
             "learning_rate": default_rate(rows),
             "min_child_weight": (1 if rows < 5000 else 5) * unit,
             "subsample": 0.8,
-            "colsample_bytree": 0.6,
+            "colsample_bytree": COLUMN_SHARE if "feature_weights" in given else self._column_share(features),
             "reg_lambda": 10.0 * unit,
             "max_cat_to_onehot": 8,
             "max_cat_threshold": 8,

@@ -114,8 +114,8 @@ class _Renderer:
 
 
 def _is_default(value: Any, default: Any) -> bool:
-    """Empty collections are all alike, but an empty `keep` isn't the default None."""
-    return value is None if default is None else value in (default, (), [], {})
+    """An empty `space` is a default too, but an empty `keep` isn't the default None."""
+    return value is None if default is None else value in (default, {})
 
 
 def _docstring(text: str) -> str:

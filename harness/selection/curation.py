@@ -7,14 +7,13 @@ import numpy as np
 
 from harness.core.limits import MOST
 from harness.core.results import Assessment
+from harness.selection.contributions import contributions
 from harness.selection.judge import Hearing, has_signal
 from harness.selection.newton import Design
 from harness.selection.problem import OofColumn, Problem
+from harness.selection.pruning import prune
 from harness.selection.scoring import Score
-from harness.selection.stack import Stack, project, regularized
-
-NEGLIGIBLE = 0.5  # a change in the fit of this chi-square is well within its own noise
-CLEAR = 4.0  # and one of this is beyond it
+from harness.selection.stack import Stack
 
 
 def curate(
@@ -35,29 +34,10 @@ def curate(
     whole = Stack(problem, columns, non_negative=non_negative)
     if non_negative:
         return _drop_smallest(whole, most)
-    members = [columns[place] for place in _reproducing(whole, most)]
+    gram = whole.fitted.hessian[problem.folds].sum(axis=0)
+    places = prune(whole.fitted.point, gram, whole.design.intercepts, most, _dispersion(whole))
+    members = [columns[place] for place in places]
     return whole.rearranged(members, [column for column in columns if column not in members], whole.penalty)
-
-
-def _reproducing(whole: Stack, most: int) -> list[int]:
-    """The places of the members that are left, largest weight first."""
-    first, fit = whole.design.intercepts, whole.fitted.point
-    gram = whole.fitted.hessian[whole.problem.folds].sum(axis=0)
-    dispersion = _dispersion(whole)
-
-    def costs_of_dropping(kept: np.ndarray) -> np.ndarray:
-        inverse = np.linalg.inv(regularized(gram[np.ix_(kept, kept)]))
-        return (project(fit, gram, kept) ** 2 / inverse.diagonal())[first:] / dispersion
-
-    kept, lost = np.arange(len(fit)), 0.0
-    while len(costs := costs_of_dropping(kept)) > 1 and (len(costs) > most or lost + costs.min() <= NEGLIGIBLE):
-        lost += costs.min()
-        kept = np.delete(kept, first + costs.argmin())
-    # An early drop can be regretted: the mean of two members is redundant until only one of the three may stay.
-    for dropped in np.tile(np.setdiff1d(np.arange(len(fit)), kept), 2):
-        if dropped not in kept and (costs := costs_of_dropping(np.append(kept, dropped))).min() < costs[-1] - CLEAR:
-            kept = np.append(np.delete(kept, first + costs.argmin()), dropped)
-    return (kept[first:][np.argsort(-project(fit, gram, kept)[first:], kind="stable")] - first).tolist()
 
 
 def _dispersion(ensemble: Stack) -> float:
@@ -100,18 +80,9 @@ def vet_in_turn(stack: Stack, arrivals: Sequence[Arrival]) -> Stack:
     return stack
 
 
-def without(stack: Stack, member: OofColumn, penalty: float | None) -> Stack:
-    others = [other for other in stack.members if other is not member]
-    return stack.rearranged(others, stack.advisers if others else (), penalty)
-
-
 def assess(stack: Stack, select: Callable[[Problem], Stack]) -> Assessment:
     """Each member's contribution, and the score of repeating `select` without each fold in turn."""
     problem = stack.problem
-    contributions = {
-        member.name: stack.score.gain_over(without(stack, member, stack.penalty).score, problem.metric)
-        for member in stack.members
-    }
     measured = []
     for fold, uses in zip(problem.scored, problem.trains_on):
         if uses.sum() < 2:
@@ -121,6 +92,6 @@ def assess(stack: Stack, select: Callable[[Problem], Stack]) -> Assessment:
         score = problem.score_link(unseen, [fold])
         measured.append((score.mean, score.noise[0]))
     if not measured:
-        return Assessment(None, None, contributions)
+        return Assessment(None, None, contributions(stack))
     adjusted = Score.of(measured)
-    return Assessment(adjusted.mean, adjusted.se, contributions)
+    return Assessment(adjusted.mean, adjusted.se, contributions(stack))

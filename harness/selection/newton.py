@@ -32,24 +32,38 @@ class Design:
         self.intercepts = max(self.outputs - 1, 1)  # the last class is the reference
         self.width = self.intercepts + len(columns)
 
+    @property
+    def tolerance(self) -> float:
+        """Of a last step. With few rows one swapped pair moves a ranking metric, so they are solved more tightly."""
+        return float(np.clip(len(self.problem.rows) * 1e-10, 1e-6, 3e-5))
+
     def _chunks(self, fold: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Rows of a fold, with their features as coefficients × (outputs · rows)."""
-        span = self.problem.spans[fold]
-        pieces = -(-(span.stop - span.start) * self.width * self.outputs // CHUNK_CELLS)
+        """Rows of a fold, with their features as columns × (outputs · rows).
+
+        A single intercept is a first column of ones. Those of several classes are kept out: as columns they would be
+        nearly all zeros, and make the work grow with the cube of the classes.
+        """
+        span, ones = self.problem.spans[fold], int(self.outputs == 1)
+        height = ones + len(self.columns)
+        pieces = -(-(span.stop - span.start) * max(height, 1) * self.outputs // CHUNK_CELLS)
         size = -(-(span.stop - span.start) // pieces)
         block = np.empty((0, 0, 0), np.float32)
         for start in range(span.start, span.stop, size):
             rows = slice(start, min(start + size, span.stop))
             if block.shape[2] != rows.stop - start:
-                block = np.empty((self.width, self.outputs, rows.stop - start), np.float32)
-                block[: self.intercepts] = np.eye(self.intercepts, self.outputs)[:, :, None]
+                block = np.empty((height, self.outputs, rows.stop - start), np.float32)
+                block[:ones] = 1
             if self.columns:
-                features = block[self.intercepts :].reshape(-1, block.shape[2])
+                features = block[ones:].reshape(-1, block.shape[2])
                 np.concatenate([column.feature[:, rows] for column in self.columns], out=features)
-            yield rows, block.reshape(self.width, -1)
+            yield rows, block.reshape(height, self.outputs * block.shape[2])
 
     def _eta(self, coefficients: np.ndarray, block: np.ndarray) -> np.ndarray:
-        return (coefficients @ block).reshape(*coefficients.shape[:-1], self.outputs, -1)
+        if self.outputs == 1:
+            return (coefficients @ block)[..., None, :]
+        eta = (coefficients[..., self.intercepts :] @ block).reshape(*coefficients.shape[:-1], self.outputs, -1)
+        eta[..., :-1, :] += coefficients[..., : self.intercepts, None]
+        return eta
 
     def _weighted(self, function: Callable[..., np.ndarray], eta: np.ndarray, rows: slice) -> np.ndarray:
         values = function(eta, self.problem.response[:, rows])
@@ -57,16 +71,31 @@ class Design:
             values *= self.problem.weight[rows]
         return values.reshape(*eta.shape[:-2], -1)
 
+    def _gradients(self, eta: np.ndarray, rows: slice, block: np.ndarray, first: int = 0) -> np.ndarray:
+        """The gradient from its `first` coefficient on, which is 0 or a column's."""
+        slope = self._weighted(self.problem.loss.slope, eta, rows)
+        if self.outputs == 1:
+            return slope @ block[first:].T
+        of_intercepts = slope.reshape(eta.shape)[..., :-1, :].sum(axis=-1)
+        return np.concatenate([of_intercepts, slope @ block.T], axis=-1)[..., first:]
+
     def _curvature(self, eta: np.ndarray, rows: slice, block: np.ndarray, first: int = 0) -> np.ndarray:
-        """The Hessian's rows from `first` on."""
+        """The Hessian's rows from `first` on, which is 0 or a column's."""
         curvature = self._weighted(self.problem.loss.curvature, eta, rows)
-        hessian = (block[first:] * curvature) @ block.T
-        if self.outputs > 1:
-            by_class = block.reshape(self.width, self.outputs, -1)
-            mean = np.einsum("pkn,kn->pn", by_class, self.problem.loss.inverse(eta))
-            weighted = mean[first:] if self.problem.weight is None else mean[first:] * self.problem.weight[rows]
-            hessian -= weighted @ mean.T
-        return hessian
+        if self.outputs == 1:
+            return (block[first:] * curvature) @ block.T
+        count, shares = self.intercepts, self.problem.loss.inverse(eta)
+        by_class, curvature_by_class = block.reshape(len(block), *eta.shape), curvature.reshape(eta.shape)
+        hessian = np.zeros((self.width, self.width), np.float32)
+        hessian[:count, :count] = np.diag(curvature_by_class[:-1].sum(axis=1))
+        hessian[count:, :count] = np.einsum("pkn,kn->pk", by_class, curvature_by_class)[:, :-1]
+        hessian[:count, count:] = hessian[count:, :count].T
+        new = max(first - count, 0)
+        hessian[count + new :, count:] = (block[new:] * curvature) @ block.T
+        # The classes' coupling: each coefficient's feature, averaged over the classes by their probabilities.
+        mean = np.concatenate([shares[:-1], np.einsum("pkn,kn->pn", by_class, shares)])
+        weighted = mean[first:] if self.problem.weight is None else mean[first:] * self.problem.weight[rows]
+        return hessian[first:] - weighted @ mean.T
 
     def expand(self, point: np.ndarray, known: Expansion | None = None) -> Expansion:
         """`known` is the same point's expansion without the last columns, so only their border is new."""
@@ -77,7 +106,7 @@ class Design:
         def add(fold: int) -> None:
             for rows, block in self._chunks(fold):
                 eta = self._eta(single, block)
-                gradient[fold, first:] += block[first:] @ self._weighted(self.problem.loss.slope, eta, rows)
+                gradient[fold, first:] += self._gradients(eta, rows, block, first)
                 hessian[fold, first:] += self._curvature(eta, rows, block, first)
 
         self.problem.map(add, self.problem.folds)
@@ -103,8 +132,9 @@ class Design:
     def _losses(self, eta: np.ndarray, rows: slice, block: np.ndarray) -> np.ndarray:
         return self._weighted(self.problem.loss.value, eta, rows).sum(axis=-1, dtype=np.float64)
 
-    def _gradients(self, eta: np.ndarray, rows: slice, block: np.ndarray) -> np.ndarray:
-        return self._weighted(self.problem.loss.slope, eta, rows) @ block.T
+    def gradients(self, fits: np.ndarray, uses: np.ndarray) -> np.ndarray:
+        """Of each fit's loss on its own folds, without the penalty."""
+        return self._total(fits, uses, self._gradients, self.width)
 
     def _hessians(self, eta: np.ndarray, rows: slice, block: np.ndarray) -> np.ndarray:
         return np.array([self._curvature(one, rows, block) for one in eta])
@@ -149,15 +179,13 @@ class Design:
         fits = np.tile(start.point, (len(uses), 1))
         gradient, hessian = uses @ start.gradient, np.tensordot(uses, start.hessian, 1)
         mass = np.maximum(hessian[:, 0, 0], 1e-12)
-        # With few rows one swapped pair moves a ranking metric, so they are solved more tightly.
-        tolerance = np.clip(len(self.problem.rows) * 1e-10, 1e-6, 3e-5)
         previous, fresh = np.inf, True
         for _ in range(MOST_STEPS):
             steps = self.step(fits, gradient, hessian, penalty)
             size = np.sqrt(np.abs(np.einsum("fi,fij,fj->f", steps, hessian, steps) / mass).max())
             stalled = size > 0.3 * previous
             left = size if np.isinf(previous) else size * min(1.0, 2 * size / previous)
-            if left < tolerance or (stalled and fresh and size < 3e-5):  # the second: float32's own noise
+            if left < self.tolerance or (stalled and fresh and size < 3e-5):  # the second: float32's own noise
                 return fits - steps
             if stalled and not fresh:
                 hessian, fresh = self._total(fits, uses, self._hessians, self.width, self.width), True
@@ -165,7 +193,7 @@ class Design:
             if stalled or size > LARGE_STEP:
                 steps = self._damp(fits, steps, uses, penalty)
             fits = fits - steps
-            gradient, previous, fresh = self._total(fits, uses, self._gradients, self.width), size, False
+            gradient, previous, fresh = self.gradients(fits, uses), size, False
         if not size < SETTLED:
             raise NotConverged(
                 f"The meta-learner didn't converge in {MOST_STEPS} steps, so its scores can't be trusted. Look for a "

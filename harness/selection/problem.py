@@ -70,7 +70,7 @@ class Problem:
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Runs on threads where arrays are long enough for numpy to spend its time outside the GIL."""
-        if len(self.rows) < 100_000:
+        if len(self.rows) * self.task.outputs < 100_000:
             return [function(item) for item in items]
         return list(_threads().map(function, items))
 

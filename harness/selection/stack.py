@@ -90,11 +90,19 @@ class Stack:
         return Design(self.problem, self.members)
 
     @cached_property
+    def fold_fits(self) -> np.ndarray:
+        """For each scored fold, the fit on the folds that it may train on, before projection."""
+        return self.design.solve(self.problem.trains_on, self.penalty, self.start)
+
+    def outputs(self, fits: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        """From the members' coefficients for each scored fold. A first block of time borrows the next one's."""
+        unscored = len(self.problem.folds) - len(fits)
+        return self.member_design.predict([fits[0]] * unscored + list(fits))
+
+    @cached_property
     def eta(self) -> np.ndarray:
-        """Cross-validated output. A first block of time, which is never scored, borrows the next one's fit."""
-        uses = self.problem.trains_on
-        fits = list(map(self._project, self.design.solve(uses, self.penalty, self.start), uses))
-        return self.member_design.predict(fits[:1] * (len(self.problem.folds) - len(fits)) + fits)
+        """Cross-validated output, on the link scale."""
+        return self.outputs(list(map(self._project, self.fold_fits, self.problem.trains_on)))
 
     @cached_property
     def score(self) -> Score:
@@ -155,7 +163,7 @@ def regularized(gram: np.ndarray) -> np.ndarray:
 
 
 def project(fit: np.ndarray, gram: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Coefficients on `kept` that reproduce `fit` best by least squares."""
+    """Coefficients on `kept` that reproduce `fit`, or each of several, best by least squares."""
     dropped = fit.copy()
-    dropped[kept] = 0
-    return fit[kept] + np.linalg.solve(regularized(gram[np.ix_(kept, kept)]), gram[kept] @ dropped)
+    dropped[..., kept] = 0
+    return fit[..., kept] + np.linalg.solve(regularized(gram[np.ix_(kept, kept)]), gram[kept] @ dropped.T).T

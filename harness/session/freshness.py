@@ -8,7 +8,6 @@ from harness.core.results import Attempt, StackVersion
 from harness.prediction.node import Node
 from harness.session.tables import Tables
 from harness.session.workshop import Workshop
-from harness.storage.changes import KnownChanges
 from harness.storage.history import History
 
 
@@ -19,8 +18,8 @@ class Freshness:
     merely elsewhere.
     """
 
-    def __init__(self, tables: Tables, workshop: Workshop, known: KnownChanges) -> None:
-        self._tables, self._workshop, self._known = tables, workshop, known
+    def __init__(self, tables: Tables, workshop: Workshop) -> None:
+        self._tables, self._workshop, self._known = tables, workshop, tables.known_changes
         self.doubt: str | None = None
 
     def stale(self, attempts: Iterable[Attempt], history: History) -> dict[str, list[str]]:

@@ -10,7 +10,6 @@ from harness.session.stacks import Stacks
 from harness.session.tables import Tables
 from harness.session.workshop import Workshop
 from harness.storage.artifacts import Artifacts
-from harness.storage.changes import KnownChanges
 from harness.storage.ledger import Ledger
 
 
@@ -24,7 +23,7 @@ class Session:
         self.artifacts = Artifacts(self.ledger, self.config)
         self.tables = Tables(root, self.config, self.ledger, self.artifacts, self.cache)
         self.workshop = Workshop(self.tables, self.ledger, self.artifacts, self.cache, scheduler, time_limit)
-        self.freshness = Freshness(self.tables, self.workshop, KnownChanges(root, self.config))
+        self.freshness = Freshness(self.tables, self.workshop)
         self.stacks = Stacks(self.tables, self.ledger, self.artifacts, self.freshness)
 
     def __enter__(self) -> Self:

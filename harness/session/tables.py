@@ -13,7 +13,7 @@ from harness import __version__
 from harness.config import Config
 from harness.core.cache import Cache
 from harness.core.errors import Damaged, UserError
-from harness.core.files import existing, hash_of, hash_of_file
+from harness.core.files import existing, hash_of
 from harness.core.metrics import BuiltIn, Metric
 from harness.core.own_metrics import with_labels
 from harness.core.results import Attempt
@@ -25,6 +25,7 @@ from harness.prediction.node import Node
 from harness.selection.problem import Problem
 from harness.storage import format_1
 from harness.storage.artifacts import Artifacts
+from harness.storage.changes import KnownChanges
 from harness.storage.ledger import Ledger
 from harness.tables.ids import id_text
 from harness.tables.reading import Table, column_of
@@ -40,6 +41,7 @@ class Tables:
         # Where `init` leaves the rows, so that it needn't wait for MLflow; the first run uploads them.
         self._pending_rows = root / ".harness" / f"rows-{hash_of(config.experiment)}.parquet"
         self._is_open = False
+        self.known_changes = KnownChanges(root, config)
 
     @cached_property
     def metric(self) -> Metric:
@@ -184,17 +186,14 @@ class Tables:
         """Those that aren't among the features as they are now."""
         return [name for name in names if name not in self.data.frame]
 
-    @cached_property
-    def _train_hash(self) -> str:
-        return hash_of_file(existing(self.train_file))
-
     def _table_path(self, rows: Rows, columns: Any = None) -> Path:
         """Named after all that shapes the table. `columns` stands for a node's own schema."""
         config = self.config
         columns = columns or (config.drop, config.categorical, config.missing, config.columns)
         tied_to = (rows.identity["prints"], rows.identity["folds"], rows.task, config.seed)
         versions = (__version__, pd.__version__)
-        name = "table-" + hash_of(self._train_hash, targets.reading_of(config), columns, tied_to, versions)
+        existing(self.train_file)
+        name = "table-" + hash_of(self.known_changes.train_hash, targets.reading_of(config), columns, tied_to, versions)
         return self._cache.path(name, name)
 
     def _built(self, path: Path, columns: dict[str, Column] | None = None) -> Path:

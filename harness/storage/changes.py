@@ -1,32 +1,49 @@
-"""Remembers which columns have changed under each candidate, so that asking again needn't read the training table."""
+"""Remembers which columns have changed under each candidate, so that asking again needn't parse the training table."""
 
 import json
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from harness.config import Config
-from harness.core.files import hash_of, parts_of, write_whole
+from harness.core.files import hash_of, hash_of_file, parts_of, write_whole
 
 
 class KnownChanges:
-    """What was found holds until the training file or the configuration is touched."""
+    """What was found holds until the training file's content or the configuration changes."""
 
     def __init__(self, root: Path, config: Config) -> None:
-        self._file = root / ".harness" / "changes.json"
-        self._stamp = hash_of(config, _file_stamps(root / config.train))
-        self.by_run_id: dict[str, list[str]] = {}
+        self._file, self._train = root / ".harness" / "changes.json", root / config.train
+        self._config = hash_of(config)
+
+    @cached_property
+    def _stamp(self) -> str:
+        """It stays the same while the file is untouched, which saves reading it."""
+        stats = [part.stat() for part in parts_of(self._train) if part.exists()]
+        return hash_of([(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
+
+    @cached_property
+    def train_hash(self) -> str | None:
+        """Of the training file's content; None if it isn't here."""
+        self._stamp  # noqa: B018  # taken first, so that an edit meanwhile can't hide behind it
+        return hash_of_file(self._train) if self._train.exists() else None
+
+    @cached_property
+    def by_run_id(self) -> dict[str, list[str]]:
         with suppress(OSError, ValueError):
             stored = json.loads(self._file.read_bytes())
-            if stored["stamp"] == self._stamp:
-                self.by_run_id = stored["changes"]
+            if stored["config"] == self._config and stored["stamp"] == self._stamp:
+                return stored["changes"]
+            if stored["config"] == self._config and stored["train"] == self.train_hash:  # it was copied or touched
+                self._save(stored["changes"])
+                return stored["changes"]
+        return {}
 
     def add(self, changes: dict[str, list[str]]) -> None:
-        self.by_run_id |= changes
+        self.by_run_id.update(changes)
+        self._save(self.by_run_id)
+
+    def _save(self, changes: dict[str, list[str]]) -> None:
+        stored = {"config": self._config, "stamp": self._stamp, "train": self.train_hash, "changes": changes}
         with suppress(OSError):  # a workspace may be read-only
-            write_whole(self._file, json.dumps({"stamp": self._stamp, "changes": self.by_run_id}).encode())
-
-
-def _file_stamps(path: Path) -> list[tuple[int, ...]]:
-    """A copy can keep the time of a file's content, but not that of its last change."""
-    stats = [part.stat() for part in parts_of(path.expanduser()) if part.exists()]
-    return [(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
+            write_whole(self._file, json.dumps(stored).encode())

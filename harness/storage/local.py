@@ -34,7 +34,9 @@ class LocalStore(Store):
             with self._connect() as database:
                 return database.execute(query, values).fetchall()
         except sqlite3.DatabaseError as error:
-            raise HarnessError(f"{self.database} can't be read: {error}.") from error
+            raise HarnessError(
+                f"{self.database} can't be read: {error}. Run the same command again once that is put right."
+            ) from error
 
     def _open(self) -> Any:
         from filelock import FileLock

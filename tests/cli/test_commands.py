@@ -137,7 +137,7 @@ def test_installed_outside_the_checkout(source, folder, tmp_path):
         ("report",),
     ):
         run(folder, *arguments, env=environment)
-    assert len(pd.read_csv(folder / "out.csv")) == 300 and (site / "harness" / "workflows" / "portfolio.toml").exists()
+    assert len(pd.read_csv(folder / "out.csv")) == 300 and (site / "harness" / "search" / "portfolio.toml").exists()
 
 
 def test_the_demo(tmp_path):

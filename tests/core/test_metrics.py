@@ -105,3 +105,11 @@ def test_spearman_equals_scipy_with_ties_and_signs(rows, seed, digits, dtype):
     first, second = (2 * first).round(digits).astype(dtype), (first + noise).round(digits).astype(dtype)
     found = inner(unit_ranks(first[None]), unit_ranks(second[None]))
     assert found == pytest.approx(stats.spearmanr(first, second).statistic, abs=1e-5)
+
+
+def test_a_constant_rate_has_no_gini_whatever_the_exposure():
+    rng = np.random.default_rng(0)
+    exposure = rng.uniform(0.01, 1, 5000)
+    target = Labels(Task("poisson"), rng.poisson(0.3 * exposure).astype(float), exposure=exposure)
+    for rate in rng.uniform(0.01, 900, 20):
+        assert METRICS["gini"].measure(target, rate * exposure[:, None])[0] == pytest.approx(0, abs=1e-12)

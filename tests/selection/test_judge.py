@@ -1,15 +1,19 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
 from sklearn import linear_model
 
+from harness import CandidateFailed
 from harness.core.folds import outer_folds
 from harness.core.metrics import METRICS
 from harness.core.predictions import Predictions
 from harness.core.target import Labels, Task
-from harness.selection import curation
+from harness.selection import contributions, curation, newton
 from harness.selection.judge import judge
 from harness.selection.problem import OofColumn, Problem
+from harness.selection.pruning import prune
 from harness.selection.stack import Stack
 from tests.support import gini
 
@@ -227,3 +231,80 @@ def test_replaying_without_figures_builds_the_judges_stack():
         stack = after.retuned() if verdict.accepted else stack
     assert 1 < len(stack.members) < 10
     assert curation.vet_in_turn(Stack(problem), [curation.Arrival(one) for one in columns]).members == stack.members
+
+
+def test_the_replay_turns_a_duplicate_away_as_the_judge_does():
+    y, logits, _ = world(20_000, count=1)
+    bent = np.exp(logits[:, 0])  # the same order on a poor scale, so that the straight one would gain in log loss
+    problem, (first, second), _ = setup(y, np.column_stack([bent - 2, logits[:, 0]]), "logloss")
+    verdict = judge(Stack(problem, [first]), second)[0]
+    assert verdict.gain > 3 * verdict.gain_se and "duplicate" in verdict.reason
+    assert curation.vet_in_turn(Stack(problem, [first]), [curation.Arrival(second)]).members == (first,)
+
+
+def amounts(y, columns, **beside):
+    target = Labels(Task("squared"), y, **beside)
+    problem = Problem(target, outer_folds(target, 5, 0), METRICS["rmse"])
+    return problem, [OofColumn(problem, f"m{n}", Predictions(one[:, None])) for n, one in enumerate(columns)]
+
+
+def test_a_clear_gain_is_accepted_beside_near_duplicates():
+    """The members' small difference holds a signal, which the penalty keeps them from giving."""
+    common, hidden, noise = np.random.default_rng(0).normal(size=(3, 5000))
+    problem, columns = amounts(common + 0.6 * hidden + 0.4 * noise, [common, common + 0.004 * hidden, hidden])
+    verdict, _ = judge(Stack(problem, columns[:2], penalty=10), columns[2])
+    assert (verdict.stack_before, verdict.stack_after) == pytest.approx((0.72, 0.4), abs=0.02) and verdict.accepted
+
+
+def test_a_clear_gain_is_accepted_where_the_score_test_over_all_time_sees_nothing():
+    """The candidate helps in every scored block, and the first block, which is never scored, cancels that."""
+    rng = np.random.default_rng(0)
+    known, new, noise = rng.normal(size=(3, 12_000))
+    effect = np.repeat([0, 3.0, 1, 0.2, -2.0, -2.2], 2000)
+    for sign in (1, -1):
+        problem, columns = amounts(known + sign * effect * new + noise, [known, new], time=np.arange(12_000))
+        verdict = judge(Stack(problem, columns[:1]), columns[1])[0]
+        assert verdict.accepted == (verdict.gain > 3 * verdict.gain_se)
+
+
+def test_five_positives_and_no_signal_is_nothing_learned():
+    rng, learnt = np.random.default_rng(0), 0
+    for _ in range(40):
+        y = (rng.permutation(300) < 5).astype(np.int8)
+        problem, columns, _ = setup(y, rng.normal(size=(300, 8)) - 4)
+        learnt += bool(curation.curate(problem, columns).members)
+    assert learnt == 0
+    problem, columns, _ = setup(y, 8.0 * y[:, None] + rng.normal(size=(300, 1)) - 4)
+    assert curation.curate(problem, columns).members
+
+
+def test_a_meta_learner_that_does_not_converge_says_so(monkeypatch):
+    problem, columns, _ = setup(*world()[:2])
+    monkeypatch.setattr(newton, "MOST_STEPS", 1)
+    with pytest.raises(CandidateFailed, match="didn't converge"):
+        judge(Stack(problem), columns[0])
+
+
+@pytest.mark.parametrize(("most", "by_time"), [(None, False), (6, False), (None, True)])
+def test_contributions_at_once_equal_a_fit_without_each(most, by_time):
+    y, logits, _ = world(3000, count=12)
+    problem, columns, _ = setup(y, logits, "logloss", time=np.arange(3000) if by_time else None)
+    stack = curation.curate(problem, columns, most)
+    assert len(contributions._outputs_without_each(stack)) == len(stack.members) > 4
+    for member, found in zip(stack.members, contributions.contributions(stack).values()):
+        expected = stack.score.gain_over(contributions.score_without(stack, member), problem.metric)
+        assert found == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("most", [1, 3, 8])
+def test_after_pruning_no_swap_reproduces_the_fit_clearly_better(most):
+    rng = np.random.default_rng(most)
+    features = np.column_stack([np.ones(400), rng.normal(size=(400, 14)) @ rng.normal(size=(14, 14))])
+    fit = rng.normal(size=15)
+
+    def loss(places):
+        return np.linalg.lstsq(features[:, [0, *(place + 1 for place in places)]], features @ fit)[1][0]
+
+    kept = set(prune(fit, features.T @ features, 1, most, 1.0))
+    swaps = itertools.product(kept, set(range(14)) - kept)
+    assert len(kept) == most and loss(kept) < min(loss(kept - {out} | {back}) for out, back in swaps) + 5

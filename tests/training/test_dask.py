@@ -72,3 +72,12 @@ def test_a_crash_or_hang_fails_its_candidate_and_spares_the_cluster(client, work
 def test_a_missing_scheduler_is_named(workspace):
     with pytest.raises(UserError, match="No Dask scheduler answers"):
         Workspace(workspace.root, f"tcp://127.0.0.1:{free_port()}").vet(LINEAR)
+
+
+def test_candidates_on_candidates_equal_the_local_ones(client, workspace, new_workspace):
+    second = Candidate(models.LightGBM(), inputs=["lightgbm_base"], offset="logistic_base", name="second")
+    local = new_workspace()
+    for one in (Workspace(workspace.root, scheduler=client), local):
+        assert one.vet(second).accepted
+    pd.testing.assert_frame_equal(local.predict(oof=True), workspace.predict(oof=True), check_exact=True)
+    assert not any(client.run(lambda dask_worker: [name for name in dask_worker.plugins if "harness" in name]).values())

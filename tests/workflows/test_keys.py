@@ -200,7 +200,7 @@ def test_a_file_that_only_fitting_reads_is_watched_too(workspace):
     with pytest.raises(UserError, match="fitting it again gives other predictions"):
         workspace.predict(candidate="mine")
     with pytest.raises(UserError, match="mine is left out"):
-        workspace.curate()
+        workspace.curate(with_dry_runs=True)
     assert workspace.vet("mine", dry_run=True).score == pytest.approx(-first.score)
 
 

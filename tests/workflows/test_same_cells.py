@@ -238,7 +238,7 @@ def test_users_code_gets_a_code_as_it_was_written(new_workspace, tmp_path):
     )
     table.assign(version="1").to_csv(tmp_path / "train.csv", index=False)
     workspace = new_workspace(tmp_path / "train.csv", categorical=["version"])
-    assert workspace.vet(Candidate(LINEAR.model, features=first_digit, keep=["north"])).score == 1
+    assert workspace.vet(Candidate(LINEAR.model, features=first_digit, keep=["north"]), trust=True).score == 1
     assert gini(north, workspace.predict(pd.read_csv(tmp_path / "train.csv"))["y"]) == 1  # pandas drops the zeros
 
 

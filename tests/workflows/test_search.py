@@ -1,6 +1,7 @@
 """`curate`, `tune` and `search`."""
 
 import signal
+from concurrent.futures import CancelledError
 
 import numpy as np
 import optuna
@@ -55,10 +56,10 @@ def test_curate_drops_the_redundant_and_takes_back_the_rejected(new_workspace):
     workspace = new_workspace(table)
     workspace.vet(files[["first", "second"]])
     workspace.vet(files[["both", "third"]], dry_run=True)
-    status = workspace.curate(max_members=2)
+    status = workspace.curate(max_members=2, with_dry_runs=True)
     assert names(status) == ["both", "third"] and status.version == 3
     assert status.assessment.interval[0] < status.score < status.assessment.interval[1]
-    assert workspace.curate(max_members=2).version == 3
+    assert workspace.curate(max_members=2, with_dry_runs=True).version == 3
     without = workspace.remove("third")
     assert status.assessment.contributions["third"][0] == pytest.approx(status.score - without.score, abs=1e-3)
     assert "third" not in names(workspace.curate())
@@ -184,3 +185,12 @@ def test_ctrl_c_ends_a_search_with_a_curated_stack(workspace):
     assert process.returncode == 0 and "Traceback" not in err and "Stopped early" in out
     assert "RUNNING" not in {one.info.status for one in runs_of(workspace, "candidate")}
     assert json_lines(run(workspace.root, "status", "--json"))[0]["adjusted_score"] > 0.5
+
+
+def test_a_candidate_that_is_given_up_before_its_turn_runs_no_job(workspace):
+    with Session(workspace.root) as session:
+        training = session.workshop.cross_validation(TREES)
+        training.abandon()
+        with pytest.raises(CancelledError):
+            training.predictions()
+    assert not list(workspace.root.glob(".harness/cache/*/fit-*"))

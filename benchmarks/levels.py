@@ -6,15 +6,14 @@ from scipy import special
 
 from harness import Candidate, Workspace, models
 from harness.core.predictions import Predictions
-from harness.selection.judge import SIGNAL, judge
+from harness.selection.judge import SIGNAL, Terms, judge
 from harness.selection.problem import OofColumn
 from harness.selection.stack import Stack
 from harness.session import Session
 from harness.training.crossval import CrossValidation
 from harness.training.inputs import Input
-from harness.training.nesting import Split
 
-TABLES = {1000: 100, 50_000: 25}  # rows → tables of that size
+TABLES = {1000: 200, 50_000: 50}  # rows → tables of that size
 DEEP = models.LightGBM(n_estimators=60, library_defaults=True)
 FIRST = Candidate(models.Logistic(C=1.0))
 SECOND = {
@@ -39,7 +38,7 @@ def verdicts(session):
     oof = first.predictions().oof
     stack = Stack(problem, [OofColumn(problem, "first", Predictions(oof))])
 
-    def as_imported(splits: list[Split]):
+    def as_imported(splits):
         return [oof[split.wanted] for split in splits]
 
     def judged(candidate, key, replay, margins):
@@ -48,7 +47,7 @@ def verdicts(session):
             candidate, session.tables.table, session.workshop.executor, session.cache, lambda key: None, inputs
         )
         column = OofColumn(problem, "second", training.predictions())
-        return [judge(stack, column, margin)[0].accepted for margin in margins]
+        return [judge(stack, column, Terms(margin, is_second_level=True))[0].accepted for margin in margins]
 
     return [
         judged(candidate, "nested", first.replay, [1.0]) + judged(candidate, "plain", as_imported, [1.0, SIGNAL])

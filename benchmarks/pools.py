@@ -14,7 +14,7 @@ from harness.core.metrics import gini_error
 from harness.core.predictions import Predictions
 from harness.core.target import Labels, Task
 from harness.selection import curation
-from harness.selection.judge import judge
+from harness.selection.judge import Terms, judge
 from harness.selection.problem import OofColumn, Problem
 from harness.selection.stack import Stack
 from harness.vetting import leaks
@@ -68,9 +68,7 @@ def run(bench):
             OofColumn(problem, name, Predictions(pool["oof"][:, [place]])) for place, name in enumerate(pool["names"])
         ]
         stacks = [
-            curation.vet_in_turn(
-                Stack(problem), [curation.Arrival(columns[place]) for place in rng.permutation(len(columns))]
-            )
+            curation.vet_in_turn(Stack(problem), [(columns[place], Terms()) for place in rng.permutation(len(columns))])
             for _ in range(3)
         ]
         own = [gini(pool["y"], one) for one in pool["oof"].T]

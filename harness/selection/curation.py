@@ -1,14 +1,13 @@
 """Choosing a stack from a whole pool, and scoring a selection without flattering it."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from harness.core.limits import MOST
 from harness.core.results import Assessment
 from harness.selection.contributions import contributions
-from harness.selection.judge import Hearing, has_signal
+from harness.selection.judge import Hearing, Terms, has_signal
 from harness.selection.newton import Design
 from harness.selection.problem import OofColumn, Problem
 from harness.selection.pruning import prune
@@ -62,21 +61,12 @@ def _drop_smallest(ensemble: Stack, most: int) -> Stack:
         ensemble = ensemble.rearranged([ensemble.members[place] for place in kept], (), ensemble.penalty)
 
 
-class Arrival(NamedTuple):
-    """A candidate, with the terms that it was judged on."""
-
-    column: OofColumn
-    margin: float = 1.0
-    tries: int = 1
-
-
-def vet_in_turn(stack: Stack, arrivals: Sequence[Arrival]) -> Stack:
+def vet_in_turn(stack: Stack, arrivals: Sequence[tuple[OofColumn, Terms]]) -> Stack:
     """The stack that `judge` would build from these candidates in this order, without its figures."""
-    for arrival in arrivals:
-        if arrival.column not in stack.members:
-            hearing = Hearing(stack, *arrival)
-            if hearing.is_accepted:
-                stack = hearing.after.retuned()
+    for column, terms in arrivals:
+        hearing = Hearing(stack, column, terms)
+        if column not in stack.members and hearing.is_accepted:
+            stack = hearing.after.retuned()
     return stack
 
 

@@ -84,13 +84,30 @@ def novelty(before: Stack, after: Stack) -> float:
 
 
 @dataclass(frozen=True)
+class Terms:
+    """What a candidate is judged on, besides its predictions."""
+
+    margin: float = 1.0  # the standard errors that its gain must exceed; 0 takes any gain
+    tries: int = 1  # it is the best of this many
+    is_second_level: bool = False  # whether it was trained on other candidates' predictions
+
+    @property
+    def novelty_bar(self) -> float:
+        """A second level is fitted to the very residuals that the score test weighs it against. Each pair of rows
+        then counts twice, once from either side, which doubles the test's variance."""
+        return raised(NOVELTY, self.tries) * (2**0.5 if self.is_second_level else 1)
+
+
+USUAL_TERMS = Terms()
+
+
+@dataclass(frozen=True)
 class Hearing:
     """The rule, put to one candidate. Each objection gives its reason, or None if it doesn't hold."""
 
     before: Stack
     column: OofColumn
-    margin: float = 1.0
-    tries: int = 1
+    terms: Terms
 
     @cached_property
     def after(self) -> Stack:
@@ -124,7 +141,7 @@ class Hearing:
 
     @property
     def _is_clear_gain(self) -> bool:
-        problem, bar = self.before.problem, raised(SIGNAL, self.tries)
+        problem, bar = self.before.problem, raised(SIGNAL, self.terms.tries)
         if problem.target.informative_rows < VERY_FEW_ROWS:  # Student's t, to first order
             bar += (bar**3 + bar) / (4 * max(problem.target.informative_rows - len(problem.spans), 1))
         gain, error = self.gain
@@ -132,7 +149,7 @@ class Hearing:
 
     @property
     def _luck(self) -> str:
-        return f" for the best of {self.tries} tries" if self.tries > 1 else ""
+        return f" for the best of {self.terms.tries} tries" if self.terms.tries > 1 else ""
 
     def _constant(self) -> str | None:
         return "it predicts the same value for every row." if self.column.spread == 0 else None
@@ -145,17 +162,17 @@ class Hearing:
 
     def _no_signal(self) -> str | None:
         problem = self.before.problem
-        if self._is_clear_gain or has_signal(problem, self.column, self.tries):
+        if self._is_clear_gain or has_signal(problem, self.column, self.terms.tries):
             return None
         lead, error = lead_over_constant(problem, self.column)
         return (
             f"nothing was learned that can be told from chance: it leads a constant by {figure(lead, '+')} "
-            f"± {figure(error)}, and {raised(SIGNAL, self.tries):.1f} standard errors are needed{self._luck}."
+            f"± {figure(error)}, and {raised(SIGNAL, self.terms.tries):.1f} standard errors are needed{self._luck}."
             + (" The rows are too few to tell a weak model from none." if _few_rows(problem) else "")
         )
 
     def _small_gain(self) -> str | None:
-        (gain, error), bar = self.gain, raised(self.margin, self.tries)
+        (gain, error), bar = self.gain, raised(self.terms.margin, self.terms.tries)
         if gain <= 0:
             return "the stack is no better with it."
         if gain <= bar * error:
@@ -164,9 +181,9 @@ class Hearing:
 
     def _nothing_new(self) -> str | None:
         """The score test can miss what the penalty keeps near-duplicate members from giving, so a clear gain wins."""
-        if not self.before.members or self.margin == 0:
+        if not self.before.members or self.terms.margin == 0:
             return None
-        found, bar = novelty(self.before, self.after), raised(NOVELTY, self.tries)
+        found, bar = novelty(self.before, self.after), self.terms.novelty_bar
         if abs(found) > bar or self._is_clear_gain:
             return None
         return (
@@ -180,11 +197,11 @@ def _few_rows(problem: Problem) -> bool:
     return (len(y) if problem.task.kind == "regression" else len(y) - np.bincount(y).max()) < FEW_ROWS
 
 
-def judge(stack: Stack, column: OofColumn, margin: float = 1.0, tries: int = 1) -> tuple[Verdict, Stack]:
+def judge(stack: Stack, column: OofColumn, terms: Terms = USUAL_TERMS) -> tuple[Verdict, Stack]:
     """The verdict, and the stack with the candidate in it. Both sides are fitted at the stack's penalty."""
     problem, metric = stack.problem, stack.problem.metric
     ranked = problem.meanwhile(lambda: column.ranks)
-    hearing = Hearing(stack, column, margin, tries)
+    hearing = Hearing(stack, column, terms)
     after, (gain, error) = hearing.after, hearing.gain
     own = own_folds(column)[0][problem.scored]
     ranks = ranked.result()
@@ -207,7 +224,7 @@ def judge(stack: Stack, column: OofColumn, margin: float = 1.0, tries: int = 1) 
         spearman_stack=_correlation(stack.ranks, ranks) if stack.members else None,
         error_correlation=_error_correlation(stack, column),
         penalty=stack.penalty,
-        margin=margin,
+        margin=terms.margin,
     )
     return verdict, after
 

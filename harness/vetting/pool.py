@@ -9,7 +9,7 @@ from harness.selection.problem import Problem
 from harness.selection.stack import Stack
 from harness.session import Session
 from harness.storage.history import History
-from harness.vetting.verdicts import margin_for
+from harness.vetting.verdicts import terms_for
 
 NOTHING_LEARNED = "Nothing was learned: no candidate beats a constant by more than the luck of so many tries."
 
@@ -64,7 +64,7 @@ def _assessment(session: Session, stack: Stack, pool: list[Attempt], last: Curat
     curated_keys = set(last.pool if last else ())
     curated = [one for one in pool if one.key in curated_keys]
     later = [
-        curation.Arrival(session.stacks.column(one), margin_for(one, session.config.margin), one.tries)
+        (session.stacks.column(one), terms_for(one, session.config.margin))
         for one in pool
         if one.key not in curated_keys
     ]

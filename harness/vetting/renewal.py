@@ -5,7 +5,7 @@ from dataclasses import replace
 from harness.core.errors import CandidateFailed, UserError, examples
 from harness.core.results import Attempt
 from harness.prediction.node import Applicant, Node, with_inputs_from
-from harness.selection.judge import judge
+from harness.selection.judge import Terms, judge
 from harness.selection.stack import Stack
 from harness.session import Session
 from harness.storage.history import History
@@ -91,7 +91,7 @@ class Renewal:
         session, is_member = self._session, node.attempt in self._history.members()
         attempt = verdicts.upload(session, applicant)
         column = session.stacks.column(attempt, applicant.predictions)
-        verdict = judge(Stack(session.stacks.problem), column, session.config.margin)[0]
+        verdict = judge(Stack(session.stacks.problem), column, Terms(session.config.margin))[0]
         reason = "it has been refitted." if is_member else "it has been refitted for a member that is built on it."
         attempt = replace(
             attempt,

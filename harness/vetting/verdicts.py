@@ -8,17 +8,20 @@ from typing import Any
 from harness.core.errors import HarnessError
 from harness.core.metrics import gini, gini_of_any_task
 from harness.core.results import NOT_NESTED, Attempt
+from harness.prediction.kinds import KINDS
 from harness.prediction.node import Applicant
-from harness.selection.judge import SIGNAL, judge
+from harness.selection.judge import SIGNAL, Terms, judge
 from harness.selection.stack import Stack
 from harness.session import Session
 from harness.storage.history import History
 from harness.vetting.leaks import suspicion
 
 
-def margin_for(attempt: Attempt, margin: float) -> float:
-    """Inputs that couldn't be nested carry a trace of the labels, so only a clear gain counts."""
-    return max(margin, SIGNAL) if NOT_NESTED in attempt.marks else margin
+def terms_for(attempt: Attempt, margin: float) -> Terms:
+    """Inputs that couldn't be nested carry a trace of the labels, so with those only a clear gain counts."""
+    if NOT_NESTED in attempt.marks:
+        margin = max(margin, SIGNAL)
+    return Terms(margin, attempt.tries, is_second_level=bool(attempt.inputs) and KINDS[attempt.origin].is_trained)
 
 
 def standing(history: History, attempt: Attempt, margin: float, later: Collection[str] = ()) -> Attempt | None:
@@ -34,7 +37,7 @@ def standing(history: History, attempt: Attempt, margin: float, later: Collectio
         return replace(earlier, repeated=True, dry_run=False, notes=["It is unchanged, and already a member."])
     since = [stack for stack in history.stacks if stack.version > earlier.stack_version]
     is_unmoved = all(stack.joined and stack.joined.key in later for stack in since)
-    has_same_terms = (earlier.dry_run, earlier.margin) == (attempt.dry_run, margin_for(attempt, margin))
+    has_same_terms = (earlier.dry_run, earlier.margin) == (attempt.dry_run, terms_for(attempt, margin).margin)
     if is_unmoved and has_same_terms and not (earlier.held_back and attempt.trusted):
         return replace(earlier, repeated=True, notes=["It is unchanged, so its verdict stands."])
     return None
@@ -116,7 +119,7 @@ def _judged(session: Session, applicant: Applicant, attempt: Attempt, history: H
     if earlier := history.judged(attempt.key):  # what was the best of many tries, or trusted, stays so
         attempt = replace(attempt, tries=max(attempt.tries, earlier.tries), trusted=attempt.trusted or earlier.trusted)
     stack, column = session.stacks.load(history.stack, history), session.stacks.column(attempt, applicant.predictions)
-    verdict, after = judge(stack, column, margin_for(attempt, session.config.margin), attempt.tries)
+    verdict, after = judge(stack, column, terms_for(attempt, session.config.margin))
     doubt = None
     if not attempt.trusted:
         doubt = suspicion(session, attempt, applicant.make_node(), history) or applicant.doubt

@@ -11,7 +11,7 @@ from harness.core.metrics import METRICS
 from harness.core.predictions import Predictions
 from harness.core.target import Labels, Task
 from harness.selection import contributions, curation, newton
-from harness.selection.judge import judge
+from harness.selection.judge import Terms, judge
 from harness.selection.problem import OofColumn, Problem
 from harness.selection.pruning import prune
 from harness.selection.stack import Stack
@@ -165,7 +165,7 @@ def test_few_rows_are_named_and_many_tries_raise_the_bar():
     assert "too few to tell" in judge(Stack(problem), column(problem, rng.normal(size=1000)))[0].reason
     stack = Stack(problem, columns[:1])
     assert judge(stack, columns[1])[0].accepted
-    assert "best of 100000 tries" in judge(stack, columns[1], tries=100_000)[0].reason
+    assert "best of 100000 tries" in judge(stack, columns[1], Terms(tries=100_000))[0].reason
 
 
 def test_separable_labels_and_wild_logits_converge():
@@ -230,7 +230,7 @@ def test_replaying_without_figures_builds_the_judges_stack():
         verdict, after = judge(stack, one)
         stack = after.retuned() if verdict.accepted else stack
     assert 1 < len(stack.members) < 10
-    assert curation.vet_in_turn(Stack(problem), [curation.Arrival(one) for one in columns]).members == stack.members
+    assert curation.vet_in_turn(Stack(problem), [(one, Terms()) for one in columns]).members == stack.members
 
 
 def test_the_replay_turns_a_duplicate_away_as_the_judge_does():
@@ -239,7 +239,7 @@ def test_the_replay_turns_a_duplicate_away_as_the_judge_does():
     problem, (first, second), _ = setup(y, np.column_stack([bent - 2, logits[:, 0]]), "logloss")
     verdict = judge(Stack(problem, [first]), second)[0]
     assert verdict.gain > 3 * verdict.gain_se and "duplicate" in verdict.reason
-    assert curation.vet_in_turn(Stack(problem, [first]), [curation.Arrival(second)]).members == (first,)
+    assert curation.vet_in_turn(Stack(problem, [first]), [(second, Terms())]).members == (first,)
 
 
 def amounts(y, columns, **beside):

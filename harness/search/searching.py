@@ -26,6 +26,7 @@ from harness.vetting import verdicts
 from harness.vetting.applicants import applicant_for
 from harness.vetting.trainer import Trainer
 
+MOST_DRAWS = 20  # of a variation that hasn't been tried
 SAFETY = 4  # until something has been timed here, a cost may be this many times its estimate
 
 
@@ -67,28 +68,33 @@ class Proposer:
         return paying / self.cost(prospect) ** 0.5 / max(self.drawn[prospect.name], 1)
 
     def next(self, core_seconds: float, first: bool) -> tuple[Applicant, float] | None:
-        """A candidate that should finish in time, with its cost. The `first` is a safe one, or the cheapest."""
-        fitting = [
-            prospect for prospect in self.untried if self.cost(prospect) < core_seconds / (SAFETY if first else 1)
-        ]
-        for prospect in fitting or (sorted(self.untried, key=self.cost) if first else []):
+        """A candidate that should finish in time, with its cost: an untried prospect, or else a variation."""
+        return self._next_untried(core_seconds, first) or self._next_variation(core_seconds)
+
+    def _next_untried(self, core_seconds: float, first: bool) -> tuple[Applicant, float] | None:
+        """The `first` is one that is safely within the time or, failing that, the cheapest."""
+        allowed = core_seconds / SAFETY if first else core_seconds
+        fitting = [prospect for prospect in self.untried if self.cost(prospect) < allowed]
+        if first and not fitting:
+            fitting = sorted(self.untried, key=self.cost)
+        for prospect in fitting:
             self.untried.remove(prospect)
             if applicant := self._new(Named(prospect.name, prospect.candidate)):
                 self.drawn[prospect.name] += 1
                 return applicant, self.cost(prospect)
+        return None
+
+    def _next_variation(self, core_seconds: float) -> tuple[Applicant, float] | None:
         weights = {member.name: member.weight for member in self.session.ledger.history().stack.members}
-        options = [
-            (self._promise(prospect, weights), prospect)
-            for prospect in self.prospects
-            if self.cost(prospect) < core_seconds
-        ]
-        promise, prospect = max(options, key=lambda option: option[0], default=(0.0, self.prospects[0]))
-        for _ in range(20 if promise > 0 else 0):
+        fitting = [prospect for prospect in self.prospects if self.cost(prospect) < core_seconds]
+        prospect = max(fitting, key=lambda one: self._promise(one, weights), default=None)
+        if prospect is None or self._promise(prospect, weights) <= 0:
+            return None
+        for _ in range(MOST_DRAWS):
             self.drawn[prospect.name] += 1
             number = self.drawn[prospect.name]
-            if applicant := self._new(
-                Named(f"{prospect.name}~{number}", portfolio.variation(prospect, number, self.rng))
-            ):
+            named = Named(f"{prospect.name}~{number}", portfolio.variation(prospect, number, self.rng))
+            if applicant := self._new(named):
                 return applicant, self.cost(prospect)
         return None
 
@@ -155,9 +161,10 @@ class _Search:
         """Gives up what can no longer finish, and keeps the workers' queue full with what can."""
         cores = self.session.workshop.executor.cores
         for future, (applicant, cost) in list(self.running.items()):
-            under_way = self._owed(applicant, cost) / 3  # its running fits are partly done
-            hopeless = self._owed(applicant, cost) - under_way > self.time_left() * cores
-            if hopeless and self.proposer.attempts and applicant.training and not future.done():
+            still_to_do = self._owed(applicant, cost) * 2 / 3  # its running fits are partly done
+            is_hopeless = still_to_do > self.time_left() * cores
+            if is_hopeless and self.proposer.attempts and applicant.training and not future.done():
+                future.cancel()  # if it is still waiting for a thread
                 applicant.training.abandon()
                 del self.running[future]
         while len(self.running) <= self.trainer.width:

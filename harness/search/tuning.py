@@ -101,6 +101,7 @@ def tune(
     series = hash_of(session.config.experiment, training_of(base).key, repr(space.distributions), objective)[:8]
     session.tables.open_record()
     history = session.ledger.history()
+    session.freshness.warn_of_stale_members(history)
     with _quiet():
         study = _open_study(session, history, named.name, series)
         stack = session.stacks.load(history.version(study.user_attrs["stack_version"]), history)

@@ -1,5 +1,6 @@
 """Whether the columns that candidates read are still those that they were trained on."""
 
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -39,9 +40,18 @@ class Freshness:
         if self._tables.train_file.exists() and not self.doubt:
             try:
                 return self._tables.changed_columns(node)
-            except UserError as error:
+            except (UserError, OSError) as error:
                 self.doubt = f"The members' columns can't be checked against the training table. {error}"
         return self._tables.dropped(node.columns)
+
+    def warn_of_stale_members(self, history: History) -> None:
+        """For commands that reach verdicts, and so can go on."""
+        for name, columns in self.stale(history.members(), history).items():
+            warnings.warn(
+                f"The member {name} was trained on {examples(columns)}, which changed since. Verdicts are against it "
+                "as it was, and the stack won't predict, until you run `harness refit`.",
+                stacklevel=2,
+            )
 
     def require_fresh(self, what: StackVersion | Attempt, history: History) -> None:
         """Refuses a stack version with a stale member, or a stale candidate."""

@@ -6,13 +6,16 @@ second level can find that trace of its labels.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from harness.core.errors import UserError
 from harness.core.files import hash_of
 from harness.core.folds import TOO_EARLY, Folds, split_rows
-from harness.dataset.training_data import TrainingData
+
+if TYPE_CHECKING:
+    from harness.dataset.training_data import TrainingData
 
 MOST_BLOCKS = 5  # more folds are merged, so that the cost doesn't grow with their square
 _BLOCKS_PER_FOLD = {2: 3, 3: 2}  # so few folds are cut up, or too little would be left to train on
@@ -42,7 +45,7 @@ class Nesting:
     With five folds the blocks are the folds. The fit without folds 1 and 2 then serves both, and ten serve all.
     """
 
-    def __init__(self, data: TrainingData) -> None:
+    def __init__(self, data: "TrainingData") -> None:
         self._data = data
 
     @cached_property

@@ -36,8 +36,7 @@ class Queue:
 
     def __init__(self, session: Session, dry_run: bool = False, trust: bool = False, passes_over: bool = False) -> None:
         self._session, self._trainer = session, Trainer(session)
-        self._terms = {"dry_run": dry_run, "trusted": trust}
-        self._passes_over = passes_over
+        self._dry_run, self._trust, self._passes_over = dry_run, trust, passes_over
         self._witnesses = witnesses.Witnesses(session)
         self._needed: list[Attempt] = []  # vetted for another's sake, and not yet reported
 
@@ -81,7 +80,7 @@ class Queue:
         try:
             applicants = self._applicants(turn, later)
             for place, applicant in enumerate(applicants):
-                applicant.attempt = replace(applicant.attempt, **self._terms)  # type: ignore[arg-type]
+                applicant.attempt = replace(applicant.attempt, dry_run=self._dry_run, trusted=self._trust)
                 following = {*later_keys, *(other.attempt.key for other in applicants[place + 1 :])}
                 yield self._concluded(applicant, turn.future, following), None
         except (UserError, CandidateFailed) as error:
@@ -100,14 +99,14 @@ class Queue:
         if isinstance(turn.wanted, Named):
             return [applicant_for(turn.wanted, self.inputs_of(turn.wanted), self._session.workshop)]
         applicants = imports.applicants(self._session.tables, turn.wanted)
-        if not self._terms["trusted"]:
+        if not self._trust:
             self._witnesses.cross_check(applicants, [one for one in later if isinstance(one, imports.Files)])
         return applicants
 
     def _concluded(self, applicant: Applicant, future: Future[Predictions] | None, later: Collection[str]) -> Attempt:
         history = self._session.ledger.history()
         if earlier := history.judged(applicant.attempt.key):
-            mend(self._session, self._trainer, earlier, applicant, future)
+            self._trainer.mend(earlier, applicant, future)
         if stands := verdicts.standing(history, applicant.attempt, self._session.config.margin, later):
             return stands
         self._trainer.finish(applicant, future)
@@ -135,7 +134,7 @@ class Queue:
     def _vetted(self, named: Named, inside: tuple[str, ...]) -> Attempt:
         applicant = applicant_for(named, self.inputs_of(named, inside), self._session.workshop)
         if earlier := self._session.ledger.history().judged(applicant.attempt.key):
-            mend(self._session, self._trainer, earlier, applicant)
+            self._trainer.mend(earlier, applicant)
             return earlier
         applicant.attempt = replace(applicant.attempt, dry_run=True)
         try:
@@ -146,21 +145,3 @@ class Queue:
         attempt = verdicts.conclude(self._session, applicant)
         self._needed.append(replace(attempt, needed=True))
         return attempt
-
-
-def mend(
-    session: Session,
-    trainer: Trainer,
-    earlier: Attempt,
-    applicant: Applicant,
-    future: Future[Predictions] | None = None,
-) -> None:
-    """Writes a recorded attempt's damaged files again, from an applicant with the same key."""
-    if not session.artifacts.is_whole(earlier):
-        applicant.attempt = replace(applicant.attempt, run_id=earlier.run_id)  # so that it opens no run of its own
-        try:
-            trainer.finish(applicant, future)
-        finally:
-            applicant.attempt = replace(applicant.attempt, run_id="")
-        assert applicant.predictions is not None
-        session.artifacts.save(earlier.run_id, applicant.predictions, applicant.make_node().stored())

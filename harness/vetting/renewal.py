@@ -11,7 +11,6 @@ from harness.session import Session
 from harness.storage.history import History
 from harness.vetting import verdicts
 from harness.vetting.applicants import SOURCE, describe
-from harness.vetting.queue import mend
 from harness.vetting.trainer import Trainer
 
 
@@ -52,7 +51,7 @@ class Renewal:
             try:
                 known = self._history.judged(applicant.attempt.key) or self._made_with(applicant.attempt.key)
                 if known:
-                    mend(self._session, self._trainer, known, applicant, future)
+                    self._trainer.mend(known, applicant, future)
                 else:
                     self._trainer.finish(applicant, future)
                     known = self._recorded(node, applicant)

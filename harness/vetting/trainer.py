@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from harness.core.errors import Damaged, HarnessError
 from harness.core.predictions import Predictions
+from harness.core.results import Attempt
 from harness.prediction.node import Applicant
 from harness.session import Session
 from harness.vetting import verdicts
@@ -68,6 +69,15 @@ class Trainer:
                     bar.total = training.fits_wanted
                     bar.update(training.fits_done - bar.n)
         applicant.predictions = future.result()
+
+    def mend(self, earlier: Attempt, applicant: Applicant, future: Future[Predictions] | None = None) -> None:
+        """If a recorded attempt's files are damaged, writes them again from an applicant with the same key."""
+        artifacts = self._session.artifacts
+        if artifacts.is_whole(earlier):
+            return
+        if applicant.predictions is None:
+            applicant.predictions = (future or self.start(applicant, is_urgent=True)).result()
+        artifacts.save(earlier.run_id, applicant.predictions, applicant.make_node().stored())
 
     def preload_record(self) -> None:
         """Loads MLflow while the folds train. Whatever goes wrong here is met again at the first write."""

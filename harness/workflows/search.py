@@ -9,7 +9,6 @@ from harness.search import searching
 from harness.session import Session
 from harness.vetting.pool import pool_of
 from harness.workflows.curate import curate
-from harness.workflows.vet import warn_of_stale_members
 
 
 def search(
@@ -17,7 +16,7 @@ def search(
 ) -> Status:
     if budget <= 0:
         raise UserError(f"--budget is in seconds and must be above 0, not {budget:g}.")
-    warn_of_stale_members(session)
+    session.freshness.warn_of_stale_members(session.ledger.history())
     was_stopped = searching.search(session, started + budget, report)
     notes = ["Stopped early. Run it again to go on."] if was_stopped else []
     session.ledger.close()

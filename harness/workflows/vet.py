@@ -1,13 +1,12 @@
 """`vet`: finds what was asked for, and puts it through the queue."""
 
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.core.errors import UserError, examples
+from harness.core.errors import UserError
 from harness.importing import imports, pairing
 from harness.recipes import loading
 from harness.session import Session
@@ -30,19 +29,9 @@ class Options:
 def vet(session: Session, candidates: Sequence[Any], options: Options) -> Iterator[Ended]:
     """Each attempt as it ends, with the error that ended it if there was one. The others go on."""
     wanted = _gather(session, candidates, options)
-    warn_of_stale_members(session)
+    session.freshness.warn_of_stale_members(session.ledger.history())
     with Queue(session, options.dry_run, options.trust, passes_over=options.all) as queue:
         yield from queue.run(wanted)
-
-
-def warn_of_stale_members(session: Session) -> None:
-    history = session.ledger.history()
-    for name, columns in session.freshness.stale(history.members(), history).items():
-        warnings.warn(
-            f"The member {name} was trained on {examples(columns)}, which changed since. Verdicts are against it as it "
-            "was, and the stack won't predict, until you run `harness refit`.",
-            stacklevel=2,
-        )
 
 
 def _gather(session: Session, candidates: Sequence[Any], options: Options) -> list[Wanted]:

@@ -6,12 +6,13 @@ from scipy import special
 
 from harness import Candidate, Workspace, models
 from harness.core.predictions import Predictions
-from harness.selection.judge import SIGNAL, Terms, judge
+from harness.selection.judge import Terms, judge
 from harness.selection.problem import OofColumn
 from harness.selection.stack import Stack
 from harness.session import Session
 from harness.training.crossval import CrossValidation
 from harness.training.inputs import Input
+from harness.vetting.verdicts import NOT_NESTED_MARGIN
 
 TABLES = {1000: 200, 50_000: 50}  # rows → tables of that size
 DEEP = models.LightGBM(n_estimators=60, library_defaults=True)
@@ -33,7 +34,7 @@ def table(rows, seed, columns):
 
 
 def verdicts(session):
-    """For each second level: nested, then on plain OOF inputs by the usual margin and by that of a clear gain."""
+    """For each second level: nested, then on plain OOF inputs by the usual margin and by the one for imports."""
     problem, first = session.stacks.problem, session.workshop.cross_validation(FIRST)
     oof = first.predictions().oof
     stack = Stack(problem, [OofColumn(problem, "first", Predictions(oof))])
@@ -50,7 +51,8 @@ def verdicts(session):
         return [judge(stack, column, Terms(margin, is_second_level=True))[0].accepted for margin in margins]
 
     return [
-        judged(candidate, "nested", first.replay, [1.0]) + judged(candidate, "plain", as_imported, [1.0, SIGNAL])
+        judged(candidate, "nested", first.replay, [1.0])
+        + judged(candidate, "plain", as_imported, [1.0, NOT_NESTED_MARGIN])
         for candidate in SECOND.values()
     ]
 
@@ -63,4 +65,4 @@ def run(bench):
             with Session(workspace.root) as session:
                 accepted.append(verdicts(session))
         for name, (nested, plain, clear) in zip(SECOND, np.sum(accepted, axis=0)):
-            bench.report(f"{rows:,} rows, {name}", of=count, nested=nested, not_nested=plain, with_a_clear_gain=clear)
+            bench.report(f"{rows:,} rows, {name}", of=count, nested=nested, not_nested=plain, with_that_margin=clear)

@@ -21,8 +21,7 @@ RESULTS = ("Attempt", "Verdict", "Status", "StackVersion", "Member", "Assessment
 BASES = (Part, extending.Model, extending.Encoder, extending.ColumnEncoder, extending.Resampler)
 # Members that only harness itself has a use for. The page leaves them out.
 PLUMBING = {
-    "Candidate": """needs label parts raw tags uses_sklearn configured keeps_table_order check choose named_columns
-        without_columns""",
+    "Candidate": "needs label parts raw tags uses_sklearn configured keeps_table_order check choose",
     "Blend": "needs label",
     "Neutralized": "needs label",
     "Metric": "measure sign worst ranks_only",

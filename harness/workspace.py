@@ -168,15 +168,18 @@ class Workspace:
         with self._session() as session:
             return curate(session, max_members, non_negative, with_dry_runs)
 
-    def refit(self) -> Status:
+    def refit(self, *, trust: bool = False) -> Status:
         """Trains the members' recipes again on the table as it is now, and fits their weights.
 
         What they are built on is trained first. Whatever is unchanged is kept as it is.
+
+        Args:
+            trust: Overrule the suspicion of a leak, in a member's code or in a new column.
         """
         with self._session(warm=True) as session:
             from harness.workflows.refit import refit
 
-            return refit(session)
+            return refit(session, trust)
 
     def remove(self, member: str) -> Status:
         """Takes a member out. `curate` leaves it out too, until it is vetted and accepted again.

@@ -20,6 +20,7 @@ from harness.workspace import Workspace
 STARTED = time.time()  # budgets count from here
 Command = Callable[..., Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines and nothing else.")
+trust_option = click.option("--trust", is_flag=True, help="Overrule the suspicion of a leak.")
 max_members_option = click.option("--max-members", type=int, metavar="N", help="Keep at most this many members.")
 
 
@@ -125,7 +126,7 @@ def init(train: str | None, as_json: bool, **options: Any) -> None:
     type=click.Choice(["probability", "logit", "rank", "score", "rate", "amount"]),
     help="What a predictions file holds, where its values leave it open.",
 )
-@click.option("--trust", is_flag=True, help="Overrule the suspicion of a leak.")
+@trust_option
 @click.option("--name", help="Record it under this name.")
 @training_options
 @json_option
@@ -166,11 +167,12 @@ def curate(as_json: bool, **options: Any) -> None:
 
 
 @harness.command()
+@trust_option
 @training_options
 @json_option
-def refit(scheduler: str | None, time_limit: float | None, as_json: bool) -> None:
+def refit(trust: bool, scheduler: str | None, time_limit: float | None, as_json: bool) -> None:
     """Train the members again on the table as it is now."""
-    show(Workspace(".", scheduler, time_limit).refit(), as_json)
+    show(Workspace(".", scheduler, time_limit).refit(trust=trust), as_json)
 
 
 @harness.command()

@@ -91,6 +91,10 @@ class Model(Part):
         """
         return False
 
+    def takes_negative_labels(self) -> bool:
+        """Whether it can fit amounts below zero, as residuals are."""
+        return True
+
     def can_weigh(self) -> bool:
         """Whether row weights have an effect. Override it where that depends on the settings."""
         return self.takes_weights

@@ -121,6 +121,10 @@ class Booster(Model):
             return False
         return self.objective_name(task) == type(self)().objective_name(task)
 
+    def takes_negative_labels(self) -> bool:
+        """Not under an objective with a log link, such as Poisson's."""
+        return self.objective(Task("squared")).link != "log"
+
     def _column_share(self, features: Matrix) -> float:
         """The share of the columns that each tree gets by default. With one of two, none could find an interaction."""
         return float(np.clip(self.fewest_columns / max(features.width, 1), COLUMN_SHARE, 1.0))

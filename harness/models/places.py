@@ -35,7 +35,7 @@ class Places:
         name = self._name(column)
         places = [place for place, feature in enumerate(self.features) if name in feature.sources]
         places = places or [place for place, feature in enumerate(self.features) if name == feature.name]
-        if not places:
+        if not places and name not in self.matrix.columns:  # one that has left the table needs no setting
             raise unknown(
                 f"column for {self.setting} named", name, {one for feature in self.features for one in feature.sources}
             )
@@ -102,7 +102,7 @@ class Places:
         for column in columns:
             places = self.of(column)
             untouched = [place for place in places if place in found or self.features[place].origin == 0]
-            if not untouched:
+            if places and not untouched:
                 raise self._cannot_keep(places[0], f"it is no longer {self._name(column)!r} itself")
             for place in set(untouched) - found:
                 values = self.matrix.numbers[place]

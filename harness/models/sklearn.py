@@ -1,6 +1,5 @@
 """Any scikit-learn estimator, pipeline, wrapper or search."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -150,7 +149,7 @@ class Sklearn(Model):
     def _require_encoded_names(self, features: Matrix) -> None:
         """Behind encoders, a setting by column can only go by the names of the encoded columns."""
         by_column = estimators.per_column_settings(self.estimator)
-        by_place = [name for name, value in by_column.items() if _goes_by_place(value)]
+        by_place = [name for name, value in by_column.items() if estimators.goes_by_place(value)]
         if by_place:
             raise UserError(
                 f"{examples(by_place)} of {self.label} would miss its columns once they are encoded. "
@@ -242,12 +241,6 @@ class Sklearn(Model):
                 f"not one for each of {examples(task.classes, 6)}."
             )
         return values[:, [order.index(label) for label in labels.tolist()]][:, -task.outputs :]
-
-
-def _goes_by_place(value: Any) -> bool:
-    if isinstance(value, Mapping | list | tuple | set | np.ndarray):
-        return any(not isinstance(item, str) and (isinstance(item, bool) or _goes_by_place(item)) for item in value)
-    return not isinstance(value, bool)
 
 
 def _named_table(features: Matrix, names: list[str]) -> pd.DataFrame:

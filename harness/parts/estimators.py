@@ -142,6 +142,24 @@ def chooses_columns(transformer: Any) -> bool:
     )
 
 
+def goes_by_place(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple | set | np.ndarray):
+        return any(not isinstance(item, str) and (isinstance(item, bool) or goes_by_place(item)) for item in value)
+    return not isinstance(value, bool)
+
+
+def picks_by_place(estimator: Any) -> bool:
+    """Whether a `ColumnTransformer` in it, or a setting by column, counts columns where it could name them."""
+    from sklearn.compose import ColumnTransformer
+
+    for part in walk(estimator):
+        for _, _, columns in part.transformers if isinstance(part, ColumnTransformer) else ():
+            picked = [columns.start, columns.stop] if isinstance(columns, slice) else np.ravel(columns).tolist()
+            if any(isinstance(one, int) for one in picked):
+                return True
+    return any(map(goes_by_place, per_column_settings(estimator).values()))
+
+
 def input_of(estimator: Any) -> Input:
     """A wrapper is given what the estimators inside it would be, and a pipeline what its first steps need."""
     if per_column_settings(estimator):

@@ -16,6 +16,8 @@ from harness.prediction.fits import Fits
 from harness.prediction.node import Applicant, Batch, Node
 from harness.recipes.base import Recipe
 from harness.recipes.candidate import Candidate
+from harness.recipes.carrying import carried_over
+from harness.training.features import names_made_by
 from harness.training.fitted import offset_among
 from harness.training.nesting import Split
 from harness.usercode.contents import Contents
@@ -67,14 +69,16 @@ class Trained(Node):
         return self._fits.predict(batch)
 
     @classmethod
-    def build(
-        cls, recipe: Candidate, inputs: Sequence[Node], workshop: "Workshop", digest: str | None = None
-    ) -> Applicant:
+    def build(cls, recipe: Candidate, inputs: Sequence[Node], workshop: "Workshop") -> Applicant:
         """Checks the candidate and works out its key. Nothing is trained yet."""
+        return cls._applicant(workshop.cross_validation(recipe, inputs), inputs)
+
+    @classmethod
+    def _applicant(cls, training: "CrossValidation", inputs: Sequence[Node]) -> Applicant:
+        recipe = training.candidate
         offset = offset_among(inputs, recipe)
         if offset is not None and not offset.attempt.calibrated:
             raise UserError(f"{offset.name} holds ranks or scores, which can't be an offset. Give it in inputs=.")
-        training = workshop.cross_validation(recipe, inputs, digest=digest)
         can_be_nested = all(node.has_model for one in inputs for node in one.walk()) or training.data.folds.by_time
         tags: dict[str, Any] = recipe.tags
         return Applicant(
@@ -102,12 +106,16 @@ class Trained(Node):
         )
 
     def renew(self, inputs: Sequence[Node], workshop: "Workshop") -> Applicant:
-        """A column that has left the table also leaves the recipe's lists of columns."""
-        gone = workshop.tables.absent([*self.columns, *self.candidate.named_columns])
-        if self.candidate.features:  # its lists may name what the function makes
-            gone = [name for name in gone if name in self.columns]
-        recipe = self.candidate.without_columns(gone)
-        return self.build(recipe, inputs, workshop, self.digest if recipe is self.candidate else None)
+        """It reads the columns that its recipe chooses now, new ones too."""
+        names, recipe = list(workshop.data.frame), self.candidate
+        columns = names if recipe.features else recipe.choose(names, strict=False)
+        before, now = self.columns, columns
+        if recipe.features and columns != self.columns:  # its own columns are those that the function makes
+            now = recipe.choose(names_made_by(recipe.features, workshop.data.frame), strict=False)
+            before = self.outside["made"].column_names if self.outside and "made" in self.outside else now
+        recipe = carried_over(recipe, before, now)
+        digest = self.digest if recipe is self.candidate else None
+        return self._applicant(workshop.cross_validation(recipe, inputs, columns=columns, digest=digest), inputs)
 
     def replay(self, splits: Sequence[Split], workshop: "Workshop") -> list[np.ndarray]:
         return self._training(workshop).replay(splits)

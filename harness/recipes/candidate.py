@@ -47,6 +47,8 @@ class Candidate(Recipe):
         sklearn_config: scikit-learn's global settings for its estimators. By default, as they are when it is vetted.
         inputs: Names of other candidates, whose predictions join the columns as `prediction(NAME)`.
         offset: The name of a candidate to start from, so that the model learns only what that one leaves.
+        places: The columns that a booster's or forest's settings by column count among; by default its own. `refit`
+            sets them, so that such a setting stays on its column when others come and go.
     """
 
     model: Any
@@ -61,6 +63,7 @@ class Candidate(Recipe):
     sklearn_config: Mapping[str, Any] | None = None
     inputs: Sequence[str] = ()
     offset: str | None = None
+    places: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         wrapped = [one if isinstance(one, Encoder) else Transformer(one) for one in _listed(self.encoders)]
@@ -159,6 +162,11 @@ class Candidate(Recipe):
             part.check(task)
         if self.offset is None or self.model.starts_from_scores(task):
             return
+        if task.loss in ("squared", "squared_log", "absolute") and not self.model.takes_negative_labels():
+            raise NotApplicable(
+                f"For this task offset= fits the residuals, and this {self.label}'s objective takes no negative ones. "
+                f"Use its usual objective, or inputs=[{self.offset!r}]."
+            )
         if task.kind == "multiclass":
             raise NotApplicable(
                 f"With several classes, offset= needs a booster under its usual objective, not this {self.label}. "
@@ -170,45 +178,29 @@ class Candidate(Recipe):
                 f"Use inputs=[{self.offset!r}] instead."
             )
 
-    def choose(self, names: Sequence[str]) -> list[str]:
+    def choose(self, names: Sequence[str], strict: bool = True) -> list[str]:
         """Those of the table's columns that `keep` and `drop` leave.
 
         Args:
             names: The table's columns.
+            strict: Whether it is a mistake to name one that isn't among them.
         """
-        kept = list(names) if self.keep is None else matching(names, self.keep)
-        dropped = set(matching(names, self.drop))
+        inputs = [f"prediction({name})" for name in self.inputs]  # they are always kept, so `keep` may name them
+
+        def matched(patterns: str | Sequence[str], ignored: Collection[str] = ()) -> list[str]:
+            if not strict:
+                return [
+                    name for name in names if any(name == one or fnmatchcase(name, one) for one in _listed(patterns))
+                ]
+            return matching(names, [pattern for pattern in _listed(patterns) if pattern not in ignored])
+
+        kept = list(names) if self.keep is None else matched(self.keep, ignored=inputs)
+        dropped = set(matched(self.drop))
         chosen = [name for name in kept if name not in dropped]
         if not chosen and not self.inputs:
             cause = "keep and drop leave no columns" if len(names) else "the table has no feature columns"
             raise UserError(f"There is nothing to train on: {cause}.")
         return chosen
-
-    @property
-    def named_columns(self) -> list[str]:
-        """The columns that `keep` and `drop` name outright, and not by a glob."""
-        patterns = _listed(self.drop) + ([] if self.keep is None else _listed(self.keep))
-        return [pattern for pattern in patterns if not any(sign in pattern for sign in "*?")]
-
-    def without_columns(self, gone: Collection[str]) -> "Candidate":
-        """A copy whose `keep`, `drop` and encoders no longer name columns that have left the table.
-
-        Args:
-            gone: Their names.
-        """
-
-        def remaining(patterns: str | Sequence[str]) -> list[str]:
-            return [pattern for pattern in _listed(patterns) if pattern not in gone]
-
-        changes: dict[str, Any] = {}
-        for setting in ("keep", "drop"):
-            patterns = getattr(self, setting)
-            if patterns is not None and remaining(patterns) != _listed(patterns):
-                changes[setting] = remaining(patterns)
-        for place, encoder in enumerate(self.encoders):
-            if encoder.columns is not None and remaining(encoder.columns) != _listed(encoder.columns):
-                changes[f"encoders__{place}__columns"] = remaining(encoder.columns)
-        return self.with_params(changes)
 
     def with_params(self, params: Mapping[str, Any]) -> "Candidate":
         """A copy with some settings changed.

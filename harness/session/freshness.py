@@ -31,6 +31,10 @@ class Freshness:
                 with suppress(Damaged):  # whatever needs it will say so
                     nodes = self._workshop.node(attempt, history).walk()
                     found[attempt.run_id] = sorted({name for node in nodes for name in self._changed_columns(node)})
+        if not self._tables.train_file.exists():
+            earlier = {name for run_id in found for name in self._known.when_last_seen(run_id)}
+            if unchecked := sorted(earlier.difference(*found.values())):
+                self.doubt = f"The training table isn't here. When last seen, its {examples(unchecked)} had changed."
         if found and not self.doubt:
             self._known.add(found)
         changes = self._known.by_run_id | found
@@ -55,15 +59,28 @@ class Freshness:
 
     def require_fresh(self, what: StackVersion | Attempt, history: History) -> None:
         """Refuses a stack version with a stale member, or a stale candidate."""
+        attempts = [what] if isinstance(what, Attempt) else history.members(what)
+        stale = self.stale(attempts, history)
+        if not stale:
+            return
+        columns = sorted({name for names in stale.values() for name in names})
+        way_out = "Run `harness refit` to bring the members up to date."
         if isinstance(what, Attempt):
-            attempts, way_out = [what], "Vet it again or, for a member, run `harness refit`."
-        else:
-            attempts, way_out = history.members(what), "Run `harness refit` to bring the members up to date."
-            sound = [stack for stack in history.stacks if stack.members and not stack.stale]
-            if sound:
-                way_out += f" With --version {sound[-1].version}, that version predicts from the old columns."
-        if stale := self.stale(attempts, history):
-            columns = sorted({name for names in stale.values() for name in names})
-            raise UserError(
-                f"{examples(columns, 8)} changed or was dropped after the training of {examples(stale, 8)}. {way_out}"
-            )
+            way_out = self._way_out_for(what, history) or way_out
+        elif not what.stale:
+            way_out += f" With --version {what.version}, it predicts from the old columns."
+        raise UserError(
+            f"{examples(columns, 8)} changed or was dropped after the training of {examples(stale, 8)}. {way_out}"
+        )
+
+    def _way_out_for(self, attempt: Attempt, history: History) -> str | None:
+        """None for a candidate that `refit` would reach."""
+        if any(attempt in history.tree(member) for member in history.members()):
+            return None
+        name, newer = attempt.candidate, history.newer_than(attempt)
+        if newer and not self.stale([newer], history):
+            return f"Use {newer.candidate}, which has been vetted since."
+        return (
+            f"`harness write {name}` gives its file. Vet that, and use the name that it gets; or `harness discard "
+            f"{name}` first, to keep this one."
+        )

@@ -26,10 +26,11 @@ from harness.selection.problem import Problem
 from harness.storage import format_1
 from harness.storage.artifacts import Artifacts
 from harness.storage.changes import KnownChanges
-from harness.storage.ledger import Ledger
+from harness.storage.ledger import ROWS, Ledger
 from harness.tables.ids import id_text
 from harness.tables.reading import Table, column_of
 from harness.tables.schema import Column
+from harness.tables.values import Reader
 
 TEST_CHUNK_ROWS = 200_000
 
@@ -72,11 +73,21 @@ class Tables:
     def stored_rows(self) -> Rows | None:
         """The rows of this stack as they were stored; None if they never were."""
         history = self._ledger.history()
-        if history.identity:
-            way_out = "Restore mlruns/ from a backup, or start a new stack with `harness init --new`."
-            run_id = history.stacks[0].run_id
-            return self._ledger.load(run_id, "rows.parquet", Rows.load, f"Run {run_id} has lost its rows. {way_out}")
-        with suppress(OSError, ValueError):  # nothing rests on them yet, so they can be made again
+        if history.identity is None:
+            return self._rows_left_by_init()
+        way_out = "Restore mlruns/ from a backup, or start a new stack with `harness init --new`."
+        run_id = history.stacks[0].run_id
+        try:
+            return self._ledger.load(run_id, ROWS, Rows.load, f"Run {run_id}'s {ROWS} is lost or damaged. {way_out}")
+        except Damaged:
+            rows = self._rows_left_by_init()
+            if rows is None or any(rows.identity[key] != history.identity[key] for key in ("prints", "folds")):
+                raise
+            self._ledger.store.put(run_id, ROWS, self._pending_rows.read_bytes())
+            return rows
+
+    def _rows_left_by_init(self) -> Rows | None:
+        with suppress(OSError, ValueError):
             return Rows.load(self._pending_rows)
         return None
 
@@ -153,27 +164,50 @@ class Tables:
         return load_data(self.table)
 
     def table_for(self, node: Node) -> Path:
-        """The training rows as a node's own schema reads them, whatever the settings have become.
-
-        Where the file no longer allows that, it is the usual table, in which those columns then count as changed.
-        """
-        if node.hashes.items() <= self.data.column_hashes.items() or self.dropped(node.columns):
-            return self.table
+        """The training rows as a node's own schema reads them, whatever the settings have become."""
+        with suppress(UserError):  # a column that it doesn't read may be at fault
+            if node.hashes.items() <= self.data.column_hashes.items():
+                return self.table
         columns = {stored["name"]: Column(**stored) for stored in node.schema}
-        reading = [(one.kind, one.missing, one.spelling, one.merges, node.hashes[one.name]) for one in columns.values()]
-        try:
-            return self._built(self._table_path(self.rows, (list(columns), reading)), columns)
-        except UserError:
-            return self.table
+        reading = [
+            (one.kind, one.missing, one.spelling, one.merges, node.hashes.get(one.name)) for one in columns.values()
+        ]
+        return self._built(self._table_path(self.rows, (list(columns), reading)), columns)
 
     def changed_columns(self, node: Node) -> list[str]:
-        """Those of a node's own columns that are gone, or whose values aren't those that it was trained on."""
+        """Those of a node's own columns that are gone, or whose values aren't those that it was trained on.
+
+        Raises `UserError` if that can't be told, as when the file has other rows.
+        """
         if not node.columns:
             return []
         if dropped := self.dropped(node.columns):
             return dropped
-        now = load_data(self.table_for(node)).column_hashes
+        try:
+            now = load_data(self.table_for(node)).column_hashes
+        except UserError:
+            unreadable = self._unreadable(node)
+            if not unreadable:
+                raise
+            return unreadable
         return [name for name in node.columns if name not in now or now[name] != node.hashes.get(name, now[name])]
+
+    def _unreadable(self, node: Node) -> list[str]:
+        """Those of its columns that the file lacks, or that hold another kind of value by now."""
+        table, unreadable = self._train_table_whole, []
+        for column in (Column(**stored) for stored in node.schema):
+            try:
+                Reader(table, [column]).read(table.frame, column)
+            except UserError:
+                unreadable.append(column.name)
+        return unreadable
+
+    @cached_property
+    def _train_table_whole(self) -> Table:
+        """Read once for all nodes, and refused if its rows aren't the stack's."""
+        table = self.train_table()
+        building.read_labelled(table, self.config, self.metric, self.rows, schema={})
+        return table
 
     def dropped(self, names: list[str]) -> list[str]:
         """Those that the configuration's `drop` names."""

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from harness.config import Config
 from harness.core.files import hash_of, hash_of_file, parts_of, write_whole
@@ -29,15 +30,26 @@ class KnownChanges:
         return hash_of_file(self._train) if self._train.exists() else None
 
     @cached_property
-    def by_run_id(self) -> dict[str, list[str]]:
+    def _stored(self) -> dict[str, Any]:
         with suppress(OSError, ValueError):
-            stored = json.loads(self._file.read_bytes())
-            if stored["config"] == self._config and stored["stamp"] == self._stamp:
-                return stored["changes"]
-            if stored["config"] == self._config and stored["train"] == self.train_hash:  # it was copied or touched
-                self._save(stored["changes"])
-                return stored["changes"]
-        return {}
+            return json.loads(self._file.read_bytes())
+        return {"config": None, "changes": {}}
+
+    @cached_property
+    def by_run_id(self) -> dict[str, list[str]]:
+        """What still holds."""
+        stored = self._stored
+        if stored["config"] != self._config:
+            return {}
+        if stored["stamp"] != self._stamp:
+            if stored["train"] != self.train_hash:
+                return {}
+            self._save(stored["changes"])  # it was only copied or touched
+        return stored["changes"]
+
+    def when_last_seen(self, run_id: str) -> list[str]:
+        """What was found the last time that there was a training file, whether or not it still holds."""
+        return self._stored["changes"].get(run_id, []) if self._stored.get("train") else []
 
     def add(self, changes: dict[str, list[str]]) -> None:
         self.by_run_id.update(changes)

@@ -1,6 +1,7 @@
 """A workspace's runs read as its history: the chain of stack versions, and every attempt."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -152,6 +153,12 @@ class History:
             number += 1
             free = f"{name}-{number}"
         return free
+
+    def newer_than(self, attempt: Attempt) -> Attempt | None:
+        """The last candidate that was vetted under the same name, and so got a suffix."""
+        pattern = re.escape(attempt.candidate) + r"-\d+"
+        newer = [one for one in self.latest if one.verdict and re.fullmatch(pattern, one.candidate)]
+        return newer[-1] if newer else None
 
     @property
     def holdout_looks(self) -> int:

@@ -22,6 +22,7 @@ from harness.storage.records import to_record
 from harness.storage.server import ServerStore
 from harness.storage.store import FORMAT_TAG, NAME_TAG, NEXT, OURS, Store
 
+ROWS = "rows.parquet"  # the artifact of the workspace run
 Metrics = Mapping[str, float | Sequence[float] | None]
 Loaded = TypeVar("Loaded")
 
@@ -111,7 +112,7 @@ class Ledger:
             self.experiment_id, display.NOTE, display.experiment_note(identity, self.link(page=""))
         )
         run_id = self.start("stack history", "workspace", {"format": 1} | identity)
-        self.store.put(run_id, "rows.parquet", rows.read_bytes())
+        self.store.put(run_id, ROWS, rows.read_bytes())
         self.finish(run_id, identity["settings"], tags=_hidden({"ready": "yes"}) | display.workspace_tags())
 
     def _is_founded_soon(self) -> bool:

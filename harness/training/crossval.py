@@ -42,7 +42,7 @@ class CrossValidation:
         cache: Keeps their results.
         recorded: Gives what the attempt with a key took from outside its recipe, if one is on record.
         inputs: One for each of the candidate's `needs`.
-        columns: Those that it read when it was vetted, for a table that has gained some since.
+        columns: Those to read, for a candidate that was vetted before. `keep` and `drop` may then name absent ones.
         digest: Its hash when it was vetted. A pickle of users' code doesn't always give that back.
     """
 
@@ -69,6 +69,7 @@ class CrossValidation:
         self._open: list[Future[State]] = []
         self._is_abandoned = False
 
+        is_new = columns is None
         if columns is None:
             columns = list(data.frame) if candidate.features else candidate.choose(list(data.frame))
         contents = Contents(candidate)
@@ -80,6 +81,7 @@ class CrossValidation:
             keys.encoding_key(candidate, columns),
             columns,
             table,
+            is_strict=is_new,
             folders=target_folders(contents.libraries),
             command=executor.name if contents.has_users_code else None,
         )

@@ -1,11 +1,13 @@
 """A user's own function of the table."""
 
+import traceback
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
 
-from harness.core.errors import UserError, examples
+from harness.core.errors import CandidateFailed, UserError, examples
+from harness.core.modules import described
 from harness.tables.cells import CATEGORY, plain, typed_kinds
 from harness.tables.reading import Table
 from harness.tables.schema import Column, kind_of
@@ -26,6 +28,14 @@ def apply_function(
     kinds = kinds or _kinds_made(table.frame, typed_kinds(frame))
     columns = [Column(name, kind, merges=merges) for name, kind in kinds.items()]
     return Reader(table, rows_alone=True).frame(table.frame, columns)
+
+
+def names_made_by(function: Function, frame: pd.DataFrame) -> list[str]:
+    """The columns that it gives, from trying it on the first rows."""
+    try:
+        return list(function(plain(frame[:200])))
+    except Exception as error:
+        raise CandidateFailed(described(error), traceback.format_exc()) from error
 
 
 def _kinds_made(made: pd.DataFrame, given: Mapping[str, str]) -> dict[str, str]:

@@ -159,7 +159,7 @@ class _Fitting:
         if function is None:
             return frame, 0
         made = apply_function(function, frame, merges=self.merges)
-        made = made[self.candidate.choose(list(made))]
+        made = made[self.candidate.choose(list(made), self.job.is_strict)]
         require_filled(made, frame)
         require_row_by_row(function, frame, made, self.merges)
         return made, int(made.memory_usage().sum())
@@ -189,6 +189,9 @@ class _Fitting:
             context = Context(seed_of(data.seed, job.rows_name, job.pilot), self.threads)
             min_count = candidate.model.min_count
             encoding["states"], features = fit_encoders(candidate.encoders, features, target, context, min_count)
+            if candidate.places:
+                input_columns = [name for name in frame if name not in own_columns]
+                features = replace(features, columns=(*candidate.places, *input_columns))
             if not candidate.keeps_table_order(list(frame)):
                 features = replace(features, columns=())
             size = features.nbytes * len(frame) // len(rows)

@@ -21,6 +21,7 @@ class Job:
     columns: list[str]  # of the table, before any features function
     table: Path
     inputs: Path | None = None  # the predictions of the candidates that it is built on
+    is_strict: bool = True  # whether `keep` and `drop` may name only columns that are there
     fold: int = 0
     split: Split | None = None  # rows to use in place of the fold's; such a fit is never kept
     bag: int = 0

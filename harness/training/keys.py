@@ -49,7 +49,7 @@ def our_code() -> str:
 
 def encoding_key(candidate: Candidate, columns: list[str]) -> str:
     """A hash of all that comes before the resampler."""
-    steps = (candidate.features, candidate.keep, candidate.drop, candidate.inputs, candidate.encoders)
+    steps = (candidate.features, candidate.keep, candidate.drop, candidate.inputs, candidate.encoders, candidate.places)
     return Contents((columns, steps, candidate.model.min_count, candidate.raw, candidate.sklearn_config)).digest
 
 

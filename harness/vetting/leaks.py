@@ -18,8 +18,10 @@ def far_above(gini: float, best_trained: float, error: float) -> bool:
     return is_beyond_chance and (gini > 1.5 * best_trained + 3 * error or 1 - gini < (1 - best_trained) / 3)
 
 
-def suspicion(session: Session, attempt: Attempt, node: Node, history: History) -> str | None:
-    """Why the attempt is to be held back, if it is. `node` is its own."""
+def suspicion(
+    session: Session, attempt: Attempt, node: Node, history: History, reached: float | None = None
+) -> str | None:
+    """Why the attempt is to be held back, if it is. `node` is its own, and `reached` a gini that is taken as honest."""
     if not node.may_leak:
         return None
     task, gini, error = node.task, attempt.ranking or 0.0, session.stacks.gini_error
@@ -28,7 +30,7 @@ def suspicion(session: Session, attempt: Attempt, node: Node, history: History) 
         if task.kind == "binary":
             way_out = f"It seems to give the probability of {task.classes[0]!r}: give 1 − p, and vet that."
         return f"it is flipped, with a gini of {gini:.3f}. {way_out}"
-    best = best_trained(session, history)
+    best = max((one for one in (best_trained(session, history), reached) if one is not None), default=None)
     if best is not None and gini <= best + error:
         return None
     cause = "In-sample predictions, or ones that saw the label, look like this."

@@ -102,6 +102,8 @@ def curate(session: Session, max_members: int | None, non_negative: bool, with_d
         stack = _curated(session, session.stacks.problem, pool.attempts, max_members, non_negative)
         if _all_can_predict(session, stack, pool, history):
             break
+    if session.freshness.stale(history.members(), history):
+        pool.notes.append(f"To keep the stale members, run `harness revert {latest.version}`, then `harness refit`.")
     if not stack.members:
         pool.notes.append(NOTHING_LEARNED)
         if not latest.members:

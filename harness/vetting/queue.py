@@ -97,11 +97,24 @@ class Queue:
         if turn.applicant:
             return [turn.applicant]
         if isinstance(turn.wanted, Named):
-            return [applicant_for(turn.wanted, self.inputs_of(turn.wanted), self._session.workshop)]
+            return [self._built_on_others(turn.wanted)]
         applicants = imports.applicants(self._session.tables, turn.wanted)
         if not self._trust:
             self._witnesses.cross_check(applicants, [one for one in later if isinstance(one, imports.Files)])
         return applicants
+
+    def _built_on_others(self, named: Named) -> Applicant:
+        """With a note wherever a name could have meant another version than the one that is used."""
+        inputs = self.inputs_of(named)
+        applicant = applicant_for(named, inputs, self._session.workshop)
+        history, notes = self._session.ledger.history(), list(applicant.attempt.notes)
+        for name, node in zip(named.recipe.needs, inputs):
+            if node.name != name:
+                notes.append(f"{name} stands for {node.name}, which is its file as it is now.")
+            elif newer := history.newer_than(node.attempt):
+                notes.append(f"It is built on {name}, not on the newer {newer.candidate}.")
+        applicant.attempt = replace(applicant.attempt, notes=notes)
+        return applicant
 
     def _concluded(self, applicant: Applicant, future: Future[Predictions] | None, later: Collection[str]) -> Attempt:
         history = self._session.ledger.history()

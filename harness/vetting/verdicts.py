@@ -10,17 +10,19 @@ from harness.core.metrics import gini, gini_of_any_task
 from harness.core.results import NOT_NESTED, Attempt
 from harness.prediction.kinds import KINDS
 from harness.prediction.node import Applicant
-from harness.selection.judge import SIGNAL, Terms, judge
+from harness.selection.judge import Terms, judge
 from harness.selection.stack import Stack
 from harness.session import Session
 from harness.storage.history import History
 from harness.vetting.leaks import suspicion
 
+NOT_NESTED_MARGIN = 4.0  # at 3, the trace alone gets a booster in about 2.5% of the time
+
 
 def terms_for(attempt: Attempt, margin: float) -> Terms:
-    """Inputs that couldn't be nested carry a trace of the labels, so with those only a clear gain counts."""
+    """Inputs that couldn't be nested carry a trace of the labels, so with those only a very clear gain counts."""
     if NOT_NESTED in attempt.marks:
-        margin = max(margin, SIGNAL)
+        margin = max(margin, NOT_NESTED_MARGIN)
     return Terms(margin, attempt.tries, is_second_level=bool(attempt.inputs) and KINDS[attempt.origin].is_trained)
 
 

@@ -9,21 +9,23 @@ from harness.storage.history import History
 from harness.vetting.renewal import Renewal
 
 
-def refit(session: Session) -> Status:
+def refit(session: Session, trust: bool) -> Status:
     notes = None
     while notes is None:  # for as long as another process commits first
-        notes = _refit(session, session.ledger.history())
+        notes = _refit(session, session.ledger.history(), trust)
     return session.stacks.status(notes)
 
 
-def _refit(session: Session, history: History) -> list[str] | None:
+def _refit(session: Session, history: History, trust: bool) -> list[str] | None:
     """The notes on what was done; None if the commit lost a race."""
     if not history.stack.members:
         raise UserError("The stack is empty, so there is nothing to refit. Vet a candidate first.")
     session.tables.data  # noqa: B018  # refuses a table that is missing, or whose rows have changed
-    renewal = Renewal(session, history)
+    renewal = Renewal(session, history, trust)
     renewal.run()
     successors = [renewal.successors[one.run_id] for one in history.members() if one.run_id in renewal.successors]
+    if not successors:
+        raise UserError(" ".join([*renewal.notes, "No member would be left, so the stack is as it was."]))
     nodes = list({node.attempt.key: node for node in successors}.values())
     for node in nodes:
         session.workshop.with_fits(node, keep=True)

@@ -188,3 +188,18 @@ def test_without_xlearn_ffm_says_how_to_get_it(workspace, monkeypatch):
 def test_asking_for_a_missing_gpu_never_trains_on_the_cpu(model, workspace):
     with pytest.raises((UserError, CandidateFailed), match="GPU|CUDA"):
         workspace.vet(model(gpu=True))
+
+
+@pytest.mark.parametrize("booster", [models.LightGBM, models.XGBoost])
+def test_a_booster_on_two_columns_finds_their_interaction(booster, workspace):
+    assert workspace.vet(Candidate(booster(), keep=["b", "c"])).score > 0.4
+
+
+def test_zero_is_a_value_and_not_a_default():
+    frame, y = pd.DataFrame({"k": pd.Categorical(list("aabbb") * 20)}), np.tile([1.0, 3.0, 10.0, 20.0, 30.0], 20)
+    encoder = encoders.Target(smoothing=0)
+    state, _ = encoder.fit(frame, Labels(Task("squared"), y), Context())
+    assert encoder.transform(state, frame).numbers[0][1:3] == pytest.approx(np.array([2, 20]) - y.mean())
+    for mistake in (lambda: models.Logistic(C=0), lambda: resamplers.Downsample(bags=0)):
+        with pytest.raises(UserError, match="not 0"):
+            mistake()

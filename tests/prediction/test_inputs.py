@@ -143,13 +143,13 @@ def test_inputs_reach_encoders_constraints_resamplers_and_users_code(stacked):
         [encoders.RankGauss("prediction(trees)")],
         resamplers.Downsample(bags=2),
         features=lambda table: table.assign(bc=table["b"] * table["c"]),
-        keep=["bc"],
+        keep=["bc", "prediction(trees)"],
         inputs=["linear", "trees"],
     )
     attempt = stacked.vet(candidate, name="mine", dry_run=True)
     new = make_table(500, 1)
     together = stacked.predict(new, candidate="mine")["y"]
-    assert attempt.score > 0.6 and together.mean() == pytest.approx(new["y"].mean(), abs=0.06)
+    assert attempt.score > 0.6 and together.mean() == pytest.approx(TABLE["y"].mean(), abs=0.04)
     assert stacked.predict(new[7:8], candidate="mine")["y"][0] == pytest.approx(together[7])
 
 
@@ -162,7 +162,8 @@ def test_it_is_trained_again_only_when_an_input_changes(workspace):
     before = workspace.predict(version=1)
     assert workspace.vet("second").repeated
     write_candidate(workspace, "first", "candidate = Candidate(models.Logistic(C=0.001))")
-    assert workspace.vet("second", dry_run=True).candidate == "second-2"
+    again = workspace.vet("second", dry_run=True)
+    assert again.candidate == "second-2" and "first stands for first-2" in again.notes[0]
     pd.testing.assert_frame_equal(workspace.predict(), before)
 
 
@@ -186,7 +187,7 @@ def test_an_import_as_an_input_is_marked_and_needs_a_clear_gain(workspace):
     test = make_table(300, seed=1)
     workspace.vet(noisy_truth(TABLE["y"], 1.2), name="theirs", test_predictions=noisy_truth(test["y"], 1.2))
     attempt = workspace.vet(Candidate(FEW_TREES, inputs=["theirs"], name="second"))
-    assert attempt.accepted and attempt.margin == 3 and "inputs not nested" in attempt.marks
+    assert attempt.accepted and attempt.margin == 4 and "inputs not nested" in attempt.marks
     assert workspace.predict(candidate="second")["y"].corr(pd.Series(noisy_truth(test["y"], 1.2))) > 0.4
     with pytest.raises(UserError, match="theirs was imported"):
         workspace.predict(test, candidate="second")

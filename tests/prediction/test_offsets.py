@@ -131,6 +131,12 @@ def test_what_cannot_take_an_offset_says_what_to_use(stacked, new_workspace):
         new_workspace(make_table(task="multiclass")).vet(Candidate(models.ExtraTrees(), offset="logistic_base"))
 
 
+def test_an_objective_that_takes_no_residuals_is_refused(new_workspace):
+    with pytest.raises(UserError, match="fits the residuals.*inputs="):
+        candidate = Candidate(models.XGBoost(objective="reg:gamma"), offset="linear_base")
+        new_workspace(make_table(task="regression")).vet(candidate)
+
+
 def test_any_regressor_takes_the_residuals(new_workspace):
     table = make_table(task="regression").assign(y=lambda rows: 3 * rows["a"] - 2 * rows["b"] + 1e9)
     workspace = new_workspace(table)

@@ -89,6 +89,14 @@ def test_damaged_fits_are_named_and_made_again_where_they_can_be(stacked):
         stacked.predict()
 
 
+def test_the_records_rows_are_restored_from_the_copy_or_else_named(stacked):
+    cut(*stacked.root.glob("mlruns/*/artifacts/rows.parquet"))
+    assert stacked.vet("logistic_base").verdict
+    cut(*stacked.root.glob("mlruns/*/artifacts/rows.parquet"), *stacked.root.glob(".harness/rows-*"))
+    with pytest.raises(HarnessError, match="rows.parquet is lost or damaged"):
+        stacked.vet("logistic_base")
+
+
 def test_a_renamed_experiment_is_the_same_stack(stacked):
     client, before = mlflow_client(stacked), stacked.predict()
     client.rename_experiment(client.get_experiment_by_name(read_config(stacked.root).experiment).experiment_id, "Mine")

@@ -4,8 +4,12 @@ import subprocess
 import sys
 
 import mlflow.pyfunc
+import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 from harness import Blend, Candidate, CandidateFailed, Neutralized, UserError, Workspace, encoders, models
 from harness.session.stacks import Stacks
@@ -41,11 +45,15 @@ def delete_a(workspace):
     TABLE.drop(columns="a").to_csv(workspace.root / "train.csv", index=False)
 
 
+def a_as_words(workspace):
+    TABLE.assign(a=np.where(TABLE["a"] > 0, "high", "low")).to_csv(workspace.root / "train.csv", index=False)
+
+
 def names(status):
     return [member.name for member in status.members]
 
 
-@pytest.mark.parametrize("change", [recode, drop_a, delete_a])
+@pytest.mark.parametrize("change", [recode, drop_a, delete_a, a_as_words])
 def test_status_says_so_and_nothing_predicts(change, two_members, tmp_path):
     assert not two_members.status().stale
     change(two_members)
@@ -84,10 +92,11 @@ def test_putting_the_column_back_ends_it(two_members):
     pd.testing.assert_frame_equal(two_members.predict(), before)
 
 
+@pytest.mark.filterwarnings("error:The members")
 def test_only_a_column_that_was_read_counts(on_files):
     on_files.vet(Candidate(FEW_TREES, drop=["a"]))
     before = on_files.predict()
-    TABLE.assign(a=0, new=1).to_parquet(on_files.root / "other.parquet")
+    TABLE.assign(a="no number", new=1).to_parquet(on_files.root / "other.parquet")
     configure(on_files, train="other.parquet", missing=["Oslo"])
     pd.testing.assert_frame_equal(on_files.predict(), before)
 
@@ -117,7 +126,7 @@ def test_a_dropped_column_reaches_no_new_version(two_members):
         assert two_members.vet(noisy_truth(TABLE["y"], 1.2), test_predictions=noisy_truth(TEST["y"], 1.2)).accepted
     assert (two_members.remove("linear").version, two_members.revert(2).version) == (4, 5)
     for version in (3, 4, 5):
-        with pytest.raises(UserError, match="'a' changed.*--version 2"):
+        with pytest.raises(UserError, match="'a' changed.*up to date.$"):
             two_members.predict(version=version)
 
 
@@ -126,6 +135,7 @@ def test_curate_leaves_stale_members_out(two_members):
     drop_a(two_members)
     status = two_members.curate()
     assert names(status) == ["without"] and not status.stack.advisers and "linear is left out: 'a'" in status.notes[0]
+    assert "harness revert" in status.notes[-1]
     assert len(two_members.predict(TEST.drop(columns="a"))) == len(TEST)
 
 
@@ -203,3 +213,80 @@ def test_a_refit_that_loses_a_race_starts_again(two_members, monkeypatch):
 def test_status_loads_no_table_while_nothing_changes(two_members):
     script = "import sys, harness; assert harness.Workspace().status().members; assert 'pandas' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], cwd=two_members.root, check=True)
+
+
+def test_an_unreadable_column_does_not_hide_a_change_in_another(on_files):
+    on_files.vet(Candidate(FEW_TREES, drop=["b"], name="trees"))
+    TABLE.assign(a=-TABLE["a"], b="no number").to_csv(on_files.root / "train.csv", index=False)
+    assert on_files.status().stale == {"trees": ["a"]}
+
+
+def test_moving_a_changed_training_file_away_leaves_a_warning(two_members):
+    recode(two_members)
+    assert two_members.status().stale
+    (two_members.root / "train.csv").unlink()
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="When last seen, its 'a' had changed"):
+            two_members.predict()
+
+
+@pytest.mark.parametrize("constraints", [[0, -1, 0, 0], {"a": 1, "b": -1}], ids=["by place", "by name"])
+def test_a_constraint_stays_on_its_column(constraints, on_files):
+    on_files.vet(models.LightGBM(n_estimators=40, monotone_constraints=constraints))
+    for added in ("first", "second"):
+        TABLE.drop(columns="a").assign(**{added: TABLE["a"]}).to_csv(on_files.root / "train.csv", index=False)
+        assert f"New columns are read too: {added!r}." in on_files.refit().notes
+        low, high = (on_files.predict(TEST.assign(b=b, **{added: TEST["a"]}))["y"] for b in (-1, 1))
+        assert (high <= low).all() and (high < low).any()
+
+
+def test_an_estimator_that_picks_by_place_is_never_moved_to_other_columns(on_files):
+    on_files.vet(make_pipeline(make_column_transformer(("passthrough", [0, 1])), LogisticRegression()))
+    drop_a(on_files)
+    with pytest.raises(UserError, match="by their place.*harness write.*No member would be left"):
+        on_files.refit()
+    assert on_files.status().version == 1
+
+
+@pytest.mark.parametrize("features", [None, lambda rows: rows.assign(bc=rows["b"] * rows["c"])])
+def test_a_candidates_own_drop_outlasts_the_columns_absence(features, on_files):
+    on_files.vet(Candidate(FEW_TREES, drop=["a"], features=features))
+    drop_a(on_files)
+    assert on_files.refit().version == (2 if features else 1)
+    configure(on_files, drop=[])
+    on_files.refit()
+    assert on_files.predict(TEST.assign(a=0.0)).equals(on_files.predict(TEST))
+
+
+def test_a_new_column_that_copies_the_target_stops_the_refit(two_members):
+    TABLE.assign(paid=TABLE["y"]).to_csv(two_members.root / "train.csv", index=False)
+    with pytest.raises(UserError, match="'paid'.*copies the target"):
+        two_members.refit()
+    assert two_members.status().version == 2 and two_members.refit(trust=True).score == 1
+
+
+@pytest.mark.parametrize("is_vetted_first", [False, True])
+def test_code_that_has_come_to_leak_stops_the_refit(is_vetted_first, on_files):
+    lookup = on_files.root / "lookup.csv"
+
+    def looked_up(rows):
+        return rows.assign(mean=rows["a"].map(pd.read_csv(str(lookup), index_col="a")["y"]))
+
+    means, candidate = TABLE.groupby("a")["y"].mean(), Candidate(models.Logistic(C=1.0), features=looked_up)
+    (0 * means + means.index).to_csv(lookup, header=["y"])
+    on_files.vet(candidate)
+    means.to_csv(lookup)
+    assert not is_vetted_first or on_files.vet(candidate).held_back
+    with pytest.raises(UserError, match="as it was, since logistic is held back.*--trust"):
+        on_files.refit()
+    assert on_files.status().version == 1 and on_files.refit(trust=True).score > 0.99
+
+
+def test_a_stale_non_member_points_to_its_successor(on_files):
+    on_files.vet(LINEAR, dry_run=True)
+    recode(on_files)
+    with pytest.raises(UserError, match="harness write linear"):
+        on_files.predict(candidate="linear")
+    on_files.vet(on_files.write("linear"), dry_run=True)
+    with pytest.raises(UserError, match="Use linear-2"):
+        on_files.predict(candidate="linear")

@@ -35,7 +35,7 @@ bench: setup
 
 .venv-autogluon/.installed:
 	$(PYTHON) -m venv .venv-autogluon
-	.venv-autogluon/bin/pip install --quiet torch==2.13.0 "autogluon.tabular[lightgbm,xgboost,catboost]==1.6.3" pyarrow
+	.venv-autogluon/bin/pip install --quiet torch==2.13.0 "autogluon.tabular[lightgbm,xgboost,catboost,fastai]==1.6.3" pyarrow
 	touch $@
 
 bench-autogluon: setup .venv-autogluon/.installed

@@ -14,10 +14,16 @@ setup: .venv/.installed
 		|| echo "xlearn can't be built here (it needs x86, cmake and a C++ compiler), so FFM candidates are passed over."
 	touch $@
 
+# pip installs torch, as it heeds a machine's choice of build; uv would always take the one for CUDA.
+.venv/.torch: .venv/.installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch
+	$(INSTALL) --editable ".[torch]"
+	touch $@
+
 demo: setup
 	$(BIN)/python -m harness.demo
 
-test: setup
+test: .venv/.torch
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: setup

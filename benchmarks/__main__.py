@@ -11,6 +11,7 @@ ON_REQUEST = (
     "faults",
     "pools",
     "levels",
+    "discovery",
     "starters",
     "real_tables",
     "rounds",

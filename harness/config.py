@@ -72,6 +72,7 @@ class Config:
     )
     drop: tuple[str, ...] = _key((), list, "Columns or globs that are never features.")
     categorical: tuple[str, ...] = _key((), list, "Columns or globs that are categories, whatever they hold.")
+    text: tuple[str, ...] = _key((), list, "Columns or globs that are free text. Sentences are found without it.")
     missing: tuple[str, ...] = _key((), list, "Feature values that mean missing, besides empty cells, NA and the like.")
     decimal: str | None = _key(None, str, "The decimal mark, where a file leaves it open.", ",", _one_of(".", ","))
     day_first: bool | None = _key(None, bool, "Whether 01/02/2024 is in February, where a file leaves it open.", True)
@@ -139,8 +140,8 @@ class Config:
         if not isinstance(self.columns, dict):
             raise UserError("`columns` must be a table of column = kind.")
         for name, kind in self.columns.items():
-            if kind not in ("number", "category", "date"):
-                raise UserError(f"`columns.{name}` must be number, category or date, not {kind!r}.")
+            if kind not in ("number", "category", "date", "text"):
+                raise UserError(f"`columns.{name}` must be number, category, date or text, not {kind!r}.")
         for name, way in (("tracking_uri", "MLFLOW_TRACKING_USERNAME and _PASSWORD"), ("optuna_storage", "PGPASSWORD")):
             if (uri := getattr(self, name)) and _without_secret(uri) != uri:
                 raise UserError(f"`{name}` holds a password, which would be shared with the file. Set {way} instead.")

@@ -7,7 +7,7 @@ import pandas as pd
 from harness.cli import main as command
 
 ROWS = 60_000
-CANDIDATES = ("logistic_base", "lightgbm_base", "xgboost_base", "lightgbm_target", "lightgbm_crosses", "extra_trees")
+CANDIDATES = ("logistic_base", "lightgbm_base", "xgboost_base", "lightgbm_target", "lightgbm_discover", "extra_trees")
 BEFORE_DEPARTURE = [
     "month",
     "day",

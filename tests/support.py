@@ -21,7 +21,7 @@ from harness import Candidate, encoders, models
 from harness.recipes.loading import load
 from harness.session import Session
 from harness.tables.reading import UNNAMED, Reading, Table
-from harness.tables.schema import Column, kind_of
+from harness.tables.schema import Column, feature_kind
 from harness.tables.values import Reader
 
 REPOSITORY = Path(__file__).parents[1]
@@ -46,10 +46,23 @@ def make_table(rows=1200, seed=0, task="binary"):
     return pd.DataFrame({"id": [f"r{seed}-{row}" for row in range(rows)], **columns, "y": y})
 
 
+def reviews(rows=900, seed=0):
+    """Made-up reviews in which a few words, among many that say nothing, hold most of the signal."""
+    rng, table = np.random.default_rng([seed, 2]), make_table(rows, seed)
+    y = (rng.random(rows) < expit(table["a"] / 2)).astype(int)
+    filler = ["the", "dress", "was", "this", "it", "and", "size", "colour", "wore", "fabric", "summer", "for", "my"]
+    telling = (["awful", "ugly", "terrible", "bad"], ["lovely", "great", "wonderful", "perfect"])
+    texts = []
+    for label in y:
+        words = [*rng.choice(filler, 7), *(rng.choice(telling[label ^ (rng.random() < 0.1)]) for _ in range(2))]
+        texts.append(" ".join(rng.permutation(words)).capitalize() + rng.choice([".", "!"]))
+    return table[["a", "city"]].assign(review=pd.Series(texts).mask(rng.random(rows) < 0.03), y=y)
+
+
 def typed(source, kinds=None, missing=(), **reading):
     """A table's features as training types them; `kinds` chooses the columns and overrules their kinds."""
     table = Table(source, Reading(**reading))
-    kinds = kinds or {name: kind_of(cells, missing, table.has_types) for name, cells in table.frame.items()}
+    kinds = kinds or {name: feature_kind(cells, missing, table.has_types) for name, cells in table.frame.items()}
     columns = [Column(name, kind, missing) for name, kind in kinds.items() if not name.startswith(UNNAMED)]
     return Reader(table, columns, table.reading).frame(table.frame, columns)
 
@@ -58,6 +71,18 @@ def out_of_fold(workspace, candidate, folds=None):
     """A candidate's OOF predictions, with no verdict and no record."""
     with Session(workspace.root) as session:
         return session.workshop.cross_validation(load(workspace.root, candidate).recipe).predictions(folds).oof
+
+
+def search_until(workspace, verdicts):
+    """Stops by a count, as Ctrl-C would, so that the machine's speed doesn't matter."""
+    seen = []
+
+    def count(attempt):
+        seen.append(attempt)
+        if len(seen) == verdicts:
+            raise KeyboardInterrupt
+
+    return workspace.search(3000, on_verdict=count)
 
 
 def noisy_truth(y, strength=1.0, seed=0):

@@ -86,6 +86,7 @@ def harness() -> None:
 @click.option("--positive", metavar="LABEL", help="The class whose probability is predicted.")
 @click.option("--drop", metavar="COL", multiple=True, help="Never a feature. Repeatable; globs work.")
 @click.option("--categorical", metavar="GLOB", multiple=True, help="Categories, whatever they hold. Repeatable.")
+@click.option("--text", metavar="GLOB", multiple=True, help="Free text; sentences are found without it. Repeatable.")
 @click.option("--missing", metavar="VALUE", multiple=True, help="A value that means missing. Repeatable.")
 @reading_options
 @click.option("--test-sheet", metavar="NAME", help="The test table's sheet, if it is another.")

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from harness.core.formatting import figure, plus_minus
-from harness.core.results import Attempt, Evaluation, Status
+from harness.core.results import Attempt, Evaluation, Status, discoveries
 
 
 def as_json(values: dict[str, Any]) -> str:
@@ -50,6 +50,7 @@ def attempt_text(attempt: Attempt, link: str | None) -> str:
         if attempt.environments:
             facts["by env"] = environments(attempt.environments, attempt.worst_environment)
         lines += [f"  {name:<8} {text}" for name, text in facts.items()]
+    lines += [f"  {'' if place else 'found':<8} {name}" for place, name in enumerate(attempt.discovered)]
     lines += [f"  note     {note}" for note in [*attempt.notes, *(f"Marked: {mark}." for mark in attempt.marks)]]
     return "\n".join(lines + ([f"  run      {attempt.seconds:.1f} s, {link}"] if link else []))
 
@@ -67,6 +68,7 @@ def status_text(status: Status, with_attempts: bool) -> str:
     lines = [status.headline, *table(status.stack.rows())]
     if status.stack.environments:
         lines.append(f"By environment: {environments(status.stack.environments, status.stack.worst_environment)}")
+    lines += discoveries(status.discovered)
     if status.members:
         lines.append(
             "CV flatters a stack"

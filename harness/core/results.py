@@ -18,6 +18,7 @@ class Outcome(StrEnum):
     WOULD_BE_ACCEPTED = "would be accepted"
     REJECTED = "rejected"
     HELD_BACK = "held back"
+    GIVEN_UP = "given up"
     FAILED = "failed"
     SKIPPED = "skipped"
 
@@ -82,7 +83,7 @@ class Attempt:
         family: Its kind of model.
         encoding: Its encoders' names.
         resampler: Its resampler's name.
-        verdict: None if it failed or was skipped.
+        verdict: None if it was given up, failed or was skipped.
         error: Why there is no verdict.
         stack_version: The version that it was judged against.
         dry_run: Whether the stack was left alone.
@@ -96,6 +97,8 @@ class Attempt:
         ranking: Its gini, whatever the metric.
         environments: Its own score in each environment.
         worst_environment: The name of the worst of those.
+        discovered: The derived features that most of its folds found, the strongest first.
+        given_up: Whether `search` stopped it after its first folds, which showed nothing to add.
         inputs: The run ids of the candidates that it is built on.
         renews: The run id of the attempt that `refit` made it from.
         marks: Doubts that follow it into every stack.
@@ -126,6 +129,8 @@ class Attempt:
     ranking: float | None = None
     environments: dict[str, float] = field(default_factory=dict)
     worst_environment: str | None = None
+    discovered: list[str] = field(default_factory=list)
+    given_up: bool = False
     inputs: list[str] = field(default_factory=list)
     renews: str = ""
     marks: list[str] = field(default_factory=list)
@@ -143,7 +148,9 @@ class Attempt:
 
     @property
     def outcome(self) -> Outcome:
-        """How it ended: accepted, would be accepted, rejected, held back, failed or skipped."""
+        """How it ended: accepted, would be accepted, rejected, held back, given up, failed or skipped."""
+        if self.given_up:
+            return Outcome.GIVEN_UP
         if self.verdict is None:
             return Outcome.FAILED if self.run_id else Outcome.SKIPPED
         if self.held_back:
@@ -175,7 +182,7 @@ class Attempt:
         }
 
     def _repr_html_(self) -> str:
-        return html_table([self.row() | {"why": " ".join([self.reason, *self.notes])}])
+        return html_table([self.row() | {"why": " ".join([self.reason, *discoveries(self.discovered), *self.notes])}])
 
 
 class Attempts(list[Attempt]):
@@ -328,6 +335,13 @@ class Status:
         return sum(attempt.verdict is not None for attempt in self.attempts)
 
     @property
+    def discovered(self) -> list[str]:
+        """The derived features that any candidate's folds agree on, the members' first."""
+        members = {member.run_id for member in self.members}
+        in_order = sorted(self.attempts, key=lambda attempt: attempt.run_id not in members)
+        return list(dict.fromkeys(name for attempt in in_order for name in attempt.discovered))
+
+    @property
     def headline(self) -> str:
         """The stack in a line."""
         if not self.members:
@@ -361,6 +375,7 @@ class Status:
             "worst_environment": self.stack.worst_environment,
             "holdout_looks": self.holdout_looks,
             "stale": self.stale,
+            "discovered": self.discovered,
             "notes": self.notes,
             "candidates": [
                 {name: getattr(one, name) for name in ("candidate", "outcome", "score", "gain", "run_id")}
@@ -369,7 +384,7 @@ class Status:
         }
 
     def _repr_html_(self) -> str:
-        headline = escape(" ".join([self.headline, *self.notes]))
+        headline = escape(" ".join([self.headline, *discoveries(self.discovered), *self.notes]))
         return f"<p>{headline}</p>{html_table(self.stack.rows())}{self.attempts._repr_html_()}"
 
 
@@ -420,6 +435,12 @@ class Evaluation:
         environments = [{"environment": name, self.metric: figure(score)} for name, score in self.environments.items()]
         headline = escape(" ".join([self.headline, *self.notes]))
         return f"<p>{headline}</p>{html_table(self.table())}{html_table(environments)}"
+
+
+def discoveries(names: list[str], most: int = 8) -> list[str]:
+    """A sentence that lists the first derived features, or none if there are none."""
+    more = f"; and {len(names) - most} more" if len(names) > most else ""
+    return [f"Discovered: {'; '.join(names[:most])}{more}."] if names else []
 
 
 def spread(scores: list[float]) -> float:

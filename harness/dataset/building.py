@@ -19,10 +19,10 @@ from harness.dataset.familiarity import profile_of, zone_of
 from harness.dataset.rows import NEW_STACK, Rows, fixed_settings
 from harness.dataset.splits import make_folds
 from harness.dataset.training_data import TrainingData
-from harness.tables.cells import CATEGORY, DATE
+from harness.tables.cells import CATEGORY, DATE, TEXT
 from harness.tables.ids import id_text, require_unique
 from harness.tables.reading import UNNAMED, Table, column_of, find_column
-from harness.tables.schema import Column, kind_of
+from harness.tables.schema import Column, feature_kind
 from harness.tables.values import Reader
 
 
@@ -49,13 +49,15 @@ def feature_columns(table: Table, config: Config) -> tuple[list[Column], list[st
     frame = table.frame
     with_job = {find_column(name, frame) for role, name in config.roles.items() if role != "time"}
     left_out = with_job | {*table.indexes} | matches(frame, config.drop)
-    categorical = matches(frame, config.categorical)
+    told = dict.fromkeys(matches(frame, config.categorical), CATEGORY) | dict.fromkeys(
+        matches(frame, config.text), TEXT
+    )
     declared = {find_column(name, frame): (name, kind) for name, kind in config.columns.items()}
     kinds: dict[str, str | None] = {}
     for found, cells in frame.items():
         if found not in left_out and not found.startswith(UNNAMED):
             name, kind = declared.get(found, (found, None))
-            kinds[name] = CATEGORY if found in categorical else kind or kind_of(cells, config.missing, table.has_types)
+            kinds[name] = told.get(found) or kind or feature_kind(cells, config.missing, table.has_types)
     columns = [targets.new_column(frame, name, kind, config) for name, kind in kinds.items() if kind]
     return columns, [name for name, kind in kinds.items() if kind is None]
 
@@ -106,7 +108,7 @@ def read_labelled(
 def _learnt(reader: Reader, column: Column, values: pd.Series) -> Column:
     if column.kind == CATEGORY:
         return replace(column, levels=pa.array(values.cat.categories.to_numpy(), pa.large_string()))
-    return reader.with_spelling(column)
+    return column if column.kind == TEXT else reader.with_spelling(column)
 
 
 def _prints(

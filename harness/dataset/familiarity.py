@@ -9,7 +9,7 @@ from pandas.api import types
 
 from harness.core.errors import UserError
 from harness.core.folds import Folds
-from harness.tables.cells import CATEGORY, NUMBER, WORDS, places_in
+from harness.tables.cells import CATEGORY, NUMBER, TEXT, WORDS, places_in
 from harness.tables.reading import Table
 from harness.tables.schema import Column, loose
 
@@ -81,9 +81,11 @@ class Watch:
         flagged = np.zeros(len(cells), bool)
         if column.profile is None:
             return flagged
-        found = (
-            self._odd_levels(column, cells, values) if column.kind == CATEGORY else _odd_values(column, cells, values)
-        )
+        found = {}  # new texts are to be expected
+        if column.kind == CATEGORY:
+            found = self._odd_levels(column, cells, values)
+        elif column.kind != TEXT:
+            found = _odd_values(column, cells, values)
         if not column.profile["gaps"]:
             found["missing"] = pd.isna(values)
         self._rows[column] += len(cells)

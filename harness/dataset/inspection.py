@@ -11,7 +11,7 @@ from harness.core.errors import examples
 from harness.core.target import Labels
 from harness.dataset.familiarity import CODES, as_floats
 from harness.encoders.target import between_levels
-from harness.tables.cells import without_point_zero
+from harness.tables.cells import TEXT, typed_kinds, without_point_zero
 
 SAMPLE = 50_000
 _ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|key|index|row_?n\w*))$|(?i:^id[_ ])|[a-z]I[dD]$|^ID")
@@ -63,7 +63,13 @@ def notes_on(frame: pd.DataFrame, target: Labels, test: pd.DataFrame, config: Co
     rows = np.sort(np.random.default_rng(0).permutation(len(frame))[:SAMPLE])
     sample, labels = frame.take(rows), target.take(rows)
     chooses_folds = config.time or config.fold_column or config.leave_environment_out
-    for name, column in sample.items():
+    texts = [name for name, kind in typed_kinds(frame).items() if kind == TEXT]
+    if texts:
+        notes.append(
+            f"Free text is in {examples(texts, 6)}. `search` reads it, as do logistic_text, linear_text and "
+            "lightgbm_text. For a column that is a category, use --categorical."
+        )
+    for name, column in sample.drop(columns=texts).items():
         bins, values = _bins(column)
         if not np.ptp(bins) and frame[name].nunique(dropna=False) <= 1:
             notes.append(f"{name!r} is {'empty' if column.isna().all() else 'constant'}.")

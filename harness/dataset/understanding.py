@@ -36,7 +36,7 @@ def describe(config: Config, data: TrainingData, rows: Rows, metric: Metric) -> 
     }
     for role in ("id", "weight", "exposure", "environment"):
         facts[role.capitalize()] = repr(config.roles[role]) if role in config.roles else ""
-    for kind, heading in zip(KINDS, ("Numbers", "Categories", "Dates")):
+    for kind, heading in zip(KINDS, ("Numbers", "Categories", "Dates", "Texts")):
         columns = [column for column in data.schema.values() if column.kind == kind]
         facts[heading] = ", ".join(
             f"{one.name} ({len(one.levels or ()):,})" if kind == CATEGORY else one.name for one in columns

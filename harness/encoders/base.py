@@ -1,18 +1,21 @@
 """The protocol that every encoder follows, and the choice of its columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from harness.core.errors import UserError, unknown
+from harness.core.files import hash_of
 from harness.core.target import Labels
 from harness.parts.matrix import Feature, Matrix, as_float32
 from harness.parts.part import Context, Part, State
-from harness.tables.cells import CATEGORY, NUMBER, typed_kinds
+from harness.tables.cells import CATEGORY, NUMBER, TEXT, typed_kinds
+
+Made = TypeVar("Made")
 
 
 def matching(names: Iterable[str], patterns: str | Sequence[str]) -> list[str]:
@@ -32,21 +35,23 @@ def matching(names: Iterable[str], patterns: str | Sequence[str]) -> list[str]:
 class Encoder(Part):
     """The base of every encoder. A subclass writes `fit` and `transform`.
 
-    It is fitted on a fold's training rows, before any resampling. Its frame has floats and pandas categories; dates
-    arrive as several number columns.
+    It is fitted on a fold's training rows, before any resampling. Its frame has floats and pandas categories, which
+    text is too; dates arrive as several number columns.
 
     Args:
         columns: The columns to encode, as a name, a glob or a list of them. By default, all that are of its `kind`.
-        kind: Takes only columns of this kind: "number", "category" or "all". By default it is "all" if `columns` is
-            given, and otherwise the kind that the encoder is meant for.
+        kind: Takes only columns of this kind: "number", "category", "text" or "all". By default it is "all" if
+            `columns` is given, and otherwise the kind that the encoder is meant for.
 
     Attributes:
         DEFAULT_KIND: The kind that it takes if neither `columns` nor `kind` is given.
         replaces: Whether its columns reach the model only through encoders. Otherwise they also go in as they are.
+        skips_text: Whether it leaves text alone, unless `columns` names it.
     """
 
     DEFAULT_KIND: ClassVar[str] = CATEGORY
     replaces: ClassVar[bool] = True
+    skips_text: ClassVar[bool] = False
 
     columns: str | Sequence[str] | None = None
     kind: str | None = None
@@ -55,8 +60,8 @@ class Encoder(Part):
         if columns is not None:
             settings = {"columns": columns} | settings
         super().__init__(**settings)
-        if self.kind not in (None, NUMBER, CATEGORY, "all"):
-            raise unknown("kind of column", str(self.kind), [NUMBER, CATEGORY, "all"])
+        if self.kind not in (None, NUMBER, CATEGORY, TEXT, "all"):
+            raise unknown("kind of column", str(self.kind), [NUMBER, CATEGORY, TEXT, "all"])
 
     @property
     def takes_dates(self) -> bool:
@@ -71,7 +76,7 @@ class Encoder(Part):
         """
         kinds = typed_kinds(frame)
         if self.columns is None:
-            names = list(frame.columns)
+            names = [name for name in frame if not (self.skips_text and kinds[name] == TEXT)]
             kind = self.kind or self.DEFAULT_KIND
         else:
             names = matching(frame.columns, self.columns)
@@ -98,6 +103,23 @@ class Encoder(Part):
             frame: The rows, which may have unseen levels and new gaps.
         """
         raise NotImplementedError
+
+    def findings(self, state: State) -> dict[str, float]:
+        """The names of features that one fit found for itself, each with its strength. By default there are none.
+
+        A verdict lists those that most folds found, the strongest first.
+
+        Args:
+            state: The state that `fit` gave.
+        """
+        return {}
+
+
+def shared(encoder: Encoder, frame: pd.DataFrame, target: Labels, context: Context, make: Callable[[], Made]) -> Made:
+    """What `make` gives. It is made only once for all candidates with such an encoder on these rows."""
+    cells = [column.array.codes if column.dtype == "category" else column.to_numpy() for _, column in frame.items()]
+    key = hash_of(type(encoder), encoder.get_params(), list(frame), *cells, *vars(target.take(slice(None))).values())
+    return context.once(key, make)
 
 
 class ColumnEncoder(Encoder):
@@ -128,6 +150,15 @@ class ColumnEncoder(Encoder):
         """
         raise NotImplementedError
 
+    def fit_and_encode(self, column: pd.Series) -> tuple[Any, Matrix]:
+        """`fit_column`, then `encode_column`. Write this in place of the first where the two have work in common.
+
+        Args:
+            column: One column of the training rows.
+        """
+        fitted = self.fit_column(column)
+        return fitted, self.encode_column(fitted, column)
+
     def features(self, fitted: Any, name: str, width: int) -> list[Feature]:
         """A `Feature` for each encoded column of one column. By default they are named as in `bins(age)[0]`.
 
@@ -139,9 +170,10 @@ class ColumnEncoder(Encoder):
         return Feature(f"{self.label.lower()}({name})", (name,), self.keeps_order).numbered(width)
 
     def fit(self, frame: pd.DataFrame, target: Labels, context: Context) -> tuple[State, Matrix]:
-        state = {name: self.fit_column(frame[name]) for name in frame}
-        pieces = {name: self.encode_column(state[name], frame[name]) for name in frame}
-        named = [piece.named(partial(self.features, state[name], name, piece.width)) for name, piece in pieces.items()]
+        state, named = {}, []
+        for name in frame:
+            state[name], piece = self.fit_and_encode(frame[name])
+            named.append(piece.named(partial(self.features, state[name], name, piece.width)))
         return state, Matrix.join(len(frame), named)
 
     def transform(self, state: State, frame: pd.DataFrame) -> Matrix:

@@ -21,7 +21,7 @@ from harness.parts.part import Context, State
 class Crosses(Encoder):
     """Adds crosses of columns, in which each combination of levels is a level. The columns themselves stay.
 
-    It takes all columns by default.
+    It takes all columns but text by default.
 
     Args:
         then: The encoder of the crosses, or a list of them. Each gets every cross, whatever its own `columns` and
@@ -34,6 +34,7 @@ class Crosses(Encoder):
 
     DEFAULT_KIND = "all"
     replaces = False
+    skips_text = True
 
     then: Encoder | Sequence[Encoder] = Target()
     order: int = 2

@@ -7,6 +7,7 @@ import pandas as pd
 
 from harness.encoders.base import ColumnEncoder, number_values
 from harness.parts.matrix import Matrix, binned, one_hot, quantile_edges
+from harness.parts.ranks import distinct_shares, fit_ranks, normal_scores
 from harness.tables.cells import NUMBER
 
 
@@ -15,19 +16,7 @@ class _ByRank(ColumnEncoder):
     libraries = ("scipy",)
 
     def fit_column(self, column: pd.Series) -> Any:
-        # Up to 1,000 of the column's values, each with the share of rows below its middle.
-        values = number_values(column, self)
-        present = np.sort(values[~np.isnan(values)])
-        if not len(present):
-            return {"values": np.zeros(1), "shares": np.full(1, 0.5), "gaps": True}
-        marks = np.unique(present[np.linspace(0, len(present) - 1, 1000).astype(int)])
-        middles = (np.searchsorted(present, marks) + np.searchsorted(present, marks, "right")) / 2
-        return {"values": marks.astype(float), "shares": middles / len(present), "gaps": len(present) < len(values)}
-
-    def _distinct_shares(self, fitted: Any, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's place among the distinct values (-1 if missing), and those values' shares."""
-        places, values = pd.factorize(number_values(column, self))
-        return places, np.interp(values, fitted["values"], fitted["shares"])
+        return fit_ranks(number_values(column, self))
 
 
 class RankGauss(_ByRank):
@@ -39,12 +28,7 @@ class RankGauss(_ByRank):
     keeps_order = True
 
     def encode_column(self, fitted: Any, column: pd.Series) -> Matrix:
-        from scipy.special import ndtri
-
-        if len(fitted["values"]) <= 2:
-            return Matrix(len(column), [number_values(column, self)])
-        places, shares = self._distinct_shares(fitted, column)
-        return Matrix(len(column), [np.append(ndtri(shares), np.nan).astype(np.float32)[places]])
+        return Matrix(len(column), [normal_scores(fitted, number_values(column, self))])
 
 
 class Splines(_ByRank):
@@ -67,7 +51,7 @@ class Splines(_ByRank):
 
         if len(fitted["values"]) <= 2:
             return Matrix(len(column), [number_values(column, self)])
-        places, shares = self._distinct_shares(fitted, column)
+        places, shares = distinct_shares(fitted, number_values(column, self))
         knots = np.arange(-self.degree, self.knots + self.degree) / (self.knots - 1)
         basis = BSpline.design_matrix(np.append(shares, 0.5), knots, self.degree)  # the last row is for missing
         block = sparse.csr_matrix(basis, dtype=np.float32)[places]

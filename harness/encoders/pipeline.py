@@ -12,22 +12,9 @@ from harness.core.errors import UserError
 from harness.core.target import Labels
 from harness.encoders.base import Encoder
 from harness.encoders.categories import Native
+from harness.encoders.dates import date_sources, with_dates_as_numbers
 from harness.parts.matrix import Feature, Matrix, origin_of
 from harness.parts.part import Context, State, own_copy
-
-_DATE_PARTS = {"month": "month", "weekday": "day_of_week", "hour": "hour"}
-
-
-def with_dates_as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
-    dates = [name for name, dtype in frame.dtypes.items() if dtype.kind == "M"]
-    if not dates:
-        return frame
-    parts = {}
-    for name in dates:
-        parts[name] = (frame[name] - pd.Timestamp("2000-01-01")) / pd.Timedelta(days=1)
-        for part, attribute in _DATE_PARTS.items():
-            parts[f"{name}.{part}"] = getattr(frame[name].dt, attribute).astype(np.float32)
-    return frame.assign(**parts)
 
 
 def fit_encoders(
@@ -39,8 +26,7 @@ def fit_encoders(
     replaced = {name for encoder, names in zip(encoders, chosen) if encoder.replaces for name in names}
     chosen.append([name for name in numeric if name not in replaced])
     origins = {name: origin_of(cells.to_numpy()) for name, cells in numeric.items() if cells.dtype == np.float64}
-    dates = [name for name, dtype in frame.dtypes.items() if dtype.kind == "M"]
-    date_of = {f"{name}.{part}": name for name in dates for part in _DATE_PARTS} | {name: name for name in dates}
+    date_of = date_sources(frame)
     states, pieces = [], []
     for encoder, names in zip([*encoders, Native(min_count=min_count)], chosen):
         moved = {} if encoder.sees_own_values else {name: origins[name] for name in names if origins.get(name)}
@@ -63,6 +49,15 @@ def encode(encoders: Sequence[Encoder], states: list[State], frame: pd.DataFrame
             pieces.append(encoder.transform(fitted["state"], _inputs(frame, numeric, fitted)))
             _require_matrix(encoder, pieces[-1], len(frame))
     return Matrix.join(len(frame), pieces)
+
+
+def findings(encoders: Sequence[Encoder], states: list[State]) -> dict[str, float]:
+    """What the encoders found for themselves in one fold; see `Encoder.findings`."""
+    found: dict[str, float] = {}
+    for encoder, fitted in zip(encoders, states):
+        if fitted["columns"]:
+            found |= encoder.findings(fitted["state"])
+    return found
 
 
 def _inputs(frame: pd.DataFrame, numeric: pd.DataFrame, fitted: State) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from harness.encoders.base import Encoder
 from harness.parts import estimators
 from harness.parts.matrix import Feature, Matrix, origin_of
 from harness.parts.part import Context, State
-from harness.tables.cells import CATEGORY, NUMBER, plain
+from harness.tables.cells import CATEGORY, NUMBER, TEXT, plain, typed_kinds
 
 
 class Transformer(Encoder):
@@ -46,6 +46,11 @@ class Transformer(Encoder):
     @property
     def takes_dates(self) -> bool:
         return estimators.is_from(estimators.steps_of(self.transformer)[0], "skrub")
+
+    def choose(self, frame: pd.DataFrame) -> list[str]:
+        if self.columns is None and self.kind == CATEGORY:  # a vectorizer or an encoder of strings is for text too
+            return [name for name, kind in typed_kinds(frame).items() if kind in (CATEGORY, TEXT)]
+        return super().choose(frame)
 
     def replace(self, **settings: Any) -> "Transformer":
         own = {name: settings.pop(name) for name in ("columns", "kind") if name in settings}

@@ -2,18 +2,21 @@
 
 import copy
 import inspect
-from collections.abc import Iterable
+import pickle
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from harness.core.cache import Cache
 from harness.core.errors import NotApplicable, UserError, unknown
 from harness.core.modules import is_users
 from harness.core.target import KINDS, Task
 from harness.parts.docstrings import with_inherited_args
 
 State = dict[str, Any]
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -23,15 +26,32 @@ class Context:
     Attributes:
         seed: The fit's own seed, for a library that takes one.
         threads: How many threads the fit may use.
+        store: Where `once` keeps its results. Without one, it keeps nothing.
         rng: A numpy generator, made from `seed`.
     """
 
     seed: int = 0
     threads: int = 1
+    store: Cache | None = None
     rng: np.random.Generator = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rng", np.random.default_rng(self.seed))
+
+    def once(self, key: str, make: Callable[[], Made]) -> Made:
+        """What `make` gives, or gave before for this key and seed, in any fit of any candidate on this table.
+
+        Args:
+            key: A hash of all else that the result depends on.
+            make: Gives something that can be pickled. It must not draw from `rng`, since it may not be called.
+        """
+        if self.store is None:
+            return make()
+        if kept := self.store.get(key, str(self.seed)):
+            return pickle.loads(kept)
+        made = make()
+        self.store.put(key, str(self.seed), pickle.dumps(made))
+        return made
 
 
 class Part:

@@ -42,6 +42,11 @@ def untried(review: Review) -> tuple[list[dict[str, str]], int]:
     return [dict(zip(SOURCES, names)) for names in left[:MOST_SUGGESTIONS]], len(left)
 
 
+def _discovery(name: str, review: Review) -> dict[str, str]:
+    finders = [one.candidate for one in review.status.attempts if name in one.discovered]
+    return {"feature": name, "found by": ", ".join(finders[:4]) + (", …" if len(finders) > 4 else "")}
+
+
 def _address(plot: Plot) -> str:
     """As an image, an SVG can run no script. Its text stays text, so any alphabet shows."""
     content = io.BytesIO()
@@ -60,6 +65,7 @@ def page(plots: Plots) -> str:
         status=review.status,
         picture=lambda name: _address(getattr(plots, name)()),
         attempts=[one.row() | {"why": one.reason} for one in review.status.attempts],
+        discovered=[_discovery(name, review) for name in review.status.discovered],
         suggestions=suggestions,
         untried=count,
     )

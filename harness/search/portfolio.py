@@ -1,5 +1,6 @@
 """The portfolio that `search` draws on: reading `portfolio.toml`, and fitting it to a table."""
 
+import math
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,34 +15,43 @@ from harness.dataset.training_data import TrainingData
 from harness.models.booster import MOST_ROUNDS, Booster
 from harness.recipes.candidate import Candidate
 
-MANY_LEVELS, MANY_ROWS = 30, 120_000
 ROWS_TIMES_ROUNDS = 3e7  # a booster's first try; a strong signal would keep it learning for thousands of rounds
+SLOWER = {"strong_signal": 1.8, "weak_signal": 0.7}  # for a booster that chooses its own rounds
+_READS_TEXT = (encoders.Words, encoders.TextScores)
 
 
 @dataclass(frozen=True)
 class Prospect:
+    """An entry of the portfolio, fitted to a table."""
+
     name: str
     candidate: Candidate
-    worth: float
-    cost: float  # core-seconds on this table, at the portfolio's reference speed
+    entry: dict[str, Any]
+    rows: int
+    cells: float  # in millions, times the outputs
+
+    @property
+    def family(self) -> str:
+        return self.candidate.label
+
+    @property
+    def ideas(self) -> list[str]:
+        return self.entry.get("ideas", [])
+
+    def worth(self, traits: set[str]) -> float:
+        return self.entry["worth"] * _factor(self.entry.get("more", {}), traits)
+
+    def cost(self, traits: set[str]) -> float:
+        """Core-seconds, at the portfolio's reference speed."""
+        model = self.candidate.model
+        by_cell = self.entry["cost"] * self.cells
+        if isinstance(model, Booster) and model.needs_pilot:
+            by_cell *= _factor(SLOWER, traits)
+        return by_cell + self.entry.get("by_row", 0) * self.rows / 10_000 + self.entry.get("start", 0.1)
 
 
-def traits(data: TrainingData) -> set[str]:
-    """What the portfolio's conditions may ask about. Labels count only through their balance."""
-    frame, target = data.frame, data.target
-    levels = [len(frame[name].cat.categories) for name in frame if frame[name].dtype == "category"]
-    numbers = frame.shape[1] - len(levels)
-    rare = target.task.kind == "binary" and min(target.y.mean(), 1 - target.y.mean()) < 0.15
-    found = {
-        "many_rows": len(frame) > MANY_ROWS,
-        "numbers": numbers > 0,
-        "categories": len(levels) > 0,
-        "many_levels": any(count > MANY_LEVELS for count in levels),
-        "mostly_many_levels": sum(count > MANY_LEVELS for count in levels) > frame.shape[1] / 3,
-        "rare_class": rare,
-        "amounts": target.task.kind == "regression",
-    }
-    return {name if holds else f"no_{name}" for name, holds in found.items()}
+def _factor(factors: dict[str, float], traits: set[str]) -> float:
+    return math.prod(factor for trait, factor in factors.items() if trait in traits)
 
 
 def _part(group: Any, description: dict[str, Any]) -> Any:
@@ -56,36 +66,43 @@ def _distribution(bounds: list[Any]) -> Any:
     return (IntDistribution if isinstance(low, int) else FloatDistribution)(low, high, log=low > 0 and high / low > 5)
 
 
-def prospects(data: TrainingData) -> list[Prospect]:
-    """Those that apply, by expected gain per second."""
+def _candidate(entry: dict[str, Any], spaces: dict[str, Any], data: TrainingData, traits: set[str]) -> Candidate:
+    task, model = data.target.task, dict(entry["model"])
+    if model["use"] == "Logistic" and task.kind == "regression":
+        model["use"] = "Linear"
+    if issubclass(getattr(models, model["use"]), Booster) and "n_estimators" not in model:
+        rounds = round(ROWS_TIMES_ROUNDS / len(data.frame) / task.outputs, -1)
+        model["max_rounds"] = int(np.clip(rounds, 120, MOST_ROUNDS))
+    chosen = [_part(encoders, encoder) for encoder in entry.get("encoders", ())]
+    if "text" in traits and not any(isinstance(encoder, _READS_TEXT) for encoder in chosen):
+        chosen.append(encoders.TextScores())
+    space = {} if "n_estimators" in model and model["use"] == "LightGBM" else spaces.get(model["use"], {})
+    return Candidate(
+        _part(models, model),
+        chosen,
+        _part(resamplers, entry["resampler"]) if "resampler" in entry else None,
+        offset=entry.get("offset"),
+        space={f"model__{key}": _distribution(bounds) for key, bounds in space.items()},
+    )
+
+
+def prospects(data: TrainingData, traits: set[str]) -> list[Prospect]:
+    """Those that suit a table with these traits, and can run here."""
     portfolio = tomllib.loads(Path(__file__).with_name("portfolio.toml").read_text("utf-8"))
-    present, task, found = traits(data), data.target.task, []
-    cells = len(data.frame) * (data.frame.shape[1] + 10) * task.outputs * (len(data.folds) + 1) / 6e6
-    rounds = int(np.clip(round(ROWS_TIMES_ROUNDS / len(data.frame) / task.outputs, -1), 120, MOST_ROUNDS))
+    task, found = data.target.task, []
+    rows = len(data.frame) * (len(data.folds) + 1) // 6  # costs are given for five folds and a pilot
+    cells = rows * (data.frame.shape[1] + 10) * task.outputs / 1e6
     for name, entry in portfolio["candidates"].items():
-        if not present.issuperset(entry.get("needs", ())):
+        if not traits.issuperset(entry.get("needs", ())):
             continue
-        model = dict(entry["model"])
-        model["use"] = "Linear" if model["use"] == "Logistic" and task.kind == "regression" else model["use"]
-        model |= {"max_rounds": rounds} if issubclass(getattr(models, model["use"]), Booster) else {}
-        candidate = Candidate(
-            _part(models, model),
-            [_part(encoders, encoder) for encoder in entry.get("encoders", ())],
-            _part(resamplers, entry["resampler"]) if "resampler" in entry else None,
-            space={
-                f"model__{key}": _distribution(bounds)
-                for key, bounds in portfolio["spaces"].get(model["use"], {}).items()
-            },
-        )
+        candidate = _candidate(entry, portfolio["spaces"], data, traits)
         try:
             candidate.check(task)
         except NotApplicable:
             continue
-        worth = entry["worth"] * np.prod(
-            [factor for trait, factor in entry.get("more", {}).items() if trait in present]
-        )
-        found.append(Prospect(name, candidate, float(worth), entry["cost"] * cells + entry.get("start", 0.1)))
-    return sorted(found, key=lambda prospect: -prospect.worth / prospect.cost)
+        if candidate.model.can_weigh() or (data.target.weight is None and data.target.exposure is None):
+            found.append(Prospect(name, candidate, entry, rows, cells))
+    return found
 
 
 def variation(prospect: Prospect, number: int, rng: np.random.Generator) -> Candidate:

@@ -1,6 +1,5 @@
-"""Vetting the portfolio, then variations of the prospects that pay, until a deadline."""
+"""Racing and vetting what the proposer chooses, until a deadline."""
 
-import math
 import signal
 import threading
 import time
@@ -9,101 +8,21 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from dataclasses import replace
 
-import numpy as np
-
 from harness.core.errors import CandidateFailed, UserError
 from harness.core.metrics import BuiltIn
 from harness.core.predictions import Predictions
 from harness.core.results import Attempt
 from harness.prediction.node import Applicant
-from harness.recipes.loading import Named
-from harness.search import portfolio
-from harness.search.portfolio import Prospect
+from harness.search.proposing import Proposal, Proposer
+from harness.search.racing import EARLY_FOLDS, EarlyLook, GivenUp
 from harness.selection.scoring import RESAMPLES
+from harness.selection.stack import Stack
 from harness.session import Session
-from harness.training.jobs import seed_of
+from harness.training.crossval import CrossValidation
 from harness.vetting import verdicts
-from harness.vetting.applicants import applicant_for
 from harness.vetting.trainer import Trainer
 
-MOST_DRAWS = 20  # of a variation that hasn't been tried
-SAFETY = 4  # until something has been timed here, a cost may be this many times its estimate
-
-
-class Proposer:
-    """Chooses what to train next from the record alone, so a second search goes on where the first stopped."""
-
-    def __init__(self, session: Session) -> None:
-        self.session, self.prospects = session, portfolio.prospects(session.tables.data)
-        history = session.ledger.history()
-        self.attempts = [attempt for attempt in history.latest if not attempt.dry_run]
-        discarded = [attempt for attempt in history.attempts.values() if history.is_discarded(attempt.run_id)]
-        self.proposed = {attempt.key for attempt in (*self.attempts, *discarded)}
-        self.untried = list(self.prospects)
-        self.drawn = {prospect.name: len(self._of(prospect)) for prospect in self.prospects}
-        self.rng = np.random.default_rng(seed_of(session.config.seed, len(self.attempts)))
-
-    def _of(self, prospect: Prospect) -> list[Attempt]:
-        return [one for one in self.attempts if one.candidate.partition("~")[0].partition("-")[0] == prospect.name]
-
-    def _measured(self, prospect: Prospect) -> list[float]:
-        return [one.core_seconds for one in self._of(prospect) if one.core_seconds]
-
-    def cost(self, prospect: Prospect) -> float:
-        """Core-seconds: as measured for this prospect, or else scaled by how the others have turned out."""
-        if own := self._measured(prospect):
-            return 1.5 * float(np.mean(own))  # variations learn more slowly
-        ratios = [seconds / other.cost for other in self.prospects for seconds in self._measured(other)]
-        return prospect.cost * float(np.median(ratios) if ratios else 1.0)
-
-    def _promise(self, prospect: Prospect, weights: dict[str, float]) -> float:
-        """What its members weigh in the stack and how near it is to the best, per second and per try so far."""
-        judged = [one for one in self._of(prospect) if one.verdict]
-        if not judged or not prospect.candidate.space:
-            return 0.0
-        sign = self.session.tables.scoring_metric.sign
-        best = max(sign * one.score for one in self.attempts if one.verdict)
-        nearness = max(math.exp((sign * one.score - best) / max(one.score_se, 1e-12)) for one in judged)
-        paying = sum(max(weights.get(one.candidate, 0), 0) for one in judged) + 0.3 * nearness + 0.01
-        return paying / self.cost(prospect) ** 0.5 / max(self.drawn[prospect.name], 1)
-
-    def next(self, core_seconds: float, first: bool) -> tuple[Applicant, float] | None:
-        """A candidate that should finish in time, with its cost: an untried prospect, or else a variation."""
-        return self._next_untried(core_seconds, first) or self._next_variation(core_seconds)
-
-    def _next_untried(self, core_seconds: float, first: bool) -> tuple[Applicant, float] | None:
-        """The `first` is one that is safely within the time or, failing that, the cheapest."""
-        allowed = core_seconds / SAFETY if first else core_seconds
-        fitting = [prospect for prospect in self.untried if self.cost(prospect) < allowed]
-        if first and not fitting:
-            fitting = sorted(self.untried, key=self.cost)
-        for prospect in fitting:
-            self.untried.remove(prospect)
-            if applicant := self._new(Named(prospect.name, prospect.candidate)):
-                self.drawn[prospect.name] += 1
-                return applicant, self.cost(prospect)
-        return None
-
-    def _next_variation(self, core_seconds: float) -> tuple[Applicant, float] | None:
-        weights = {member.name: member.weight for member in self.session.ledger.history().stack.members}
-        fitting = [prospect for prospect in self.prospects if self.cost(prospect) < core_seconds]
-        prospect = max(fitting, key=lambda one: self._promise(one, weights), default=None)
-        if prospect is None or self._promise(prospect, weights) <= 0:
-            return None
-        for _ in range(MOST_DRAWS):
-            self.drawn[prospect.name] += 1
-            number = self.drawn[prospect.name]
-            named = Named(f"{prospect.name}~{number}", portfolio.variation(prospect, number, self.rng))
-            if applicant := self._new(named):
-                return applicant, self.cost(prospect)
-        return None
-
-    def _new(self, named: Named) -> Applicant | None:
-        applicant = applicant_for(named, (), self.session.workshop)
-        if applicant.attempt.key in self.proposed:
-            return None
-        self.proposed.add(applicant.attempt.key)
-        return applicant
+WORTH_A_RACE = 2.0  # core-seconds; a cheaper candidate is simply finished
 
 
 def _closing_seconds(session: Session, vetted: int) -> float:
@@ -141,7 +60,8 @@ class _Search:
     def __init__(self, session: Session, deadline: float, report: Callable[[Attempt], None]) -> None:
         self.session, self.deadline, self.report = session, deadline, report
         self.trainer, self.proposer = Trainer(session), Proposer(session)
-        self.running: dict[Future[Predictions], tuple[Applicant, float]] = {}
+        self.running: dict[Future[Predictions], Proposal] = {}
+        self.stack: Stack | None = None  # the latest, for races on other threads
 
     def time_left(self) -> float:
         session, attempts = self.session, self.proposer.attempts
@@ -155,7 +75,11 @@ class _Search:
         training = applicant.training
         if not (training and training.core_seconds and training.fits_done):
             return cost
-        return training.core_seconds / training.fits_done * (training.fits_wanted - training.fits_done)
+        return (
+            training.core_seconds
+            / training.fits_done
+            * (training.fits_wanted + training.fits_put_off - training.fits_done)
+        )
 
     def plan(self) -> None:
         """Gives up what can no longer finish, and keeps the workers' queue full with what can."""
@@ -167,28 +91,50 @@ class _Search:
                 future.cancel()  # if it is still waiting for a thread
                 applicant.training.abandon()
                 del self.running[future]
-        while len(self.running) <= self.trainer.width:
+        # Until the first model has shown what the table is like, only enough is begun to keep the workers busy.
+        while len(self.running) < self.trainer.width + self.proposer.has_surveyed:
             free = self.time_left() * cores - sum(self._owed(*pair) for pair in self.running.values())
             proposal = self.proposer.next(free, first=not self.running and not self.proposer.attempts)
             if proposal is None:
                 return
-            self.running[self.trainer.start(proposal[0])] = proposal
+            applicant, cost = proposal
+            is_raced = cost > WORTH_A_RACE and len(self.session.tables.data.folds) > len(EARLY_FOLDS) + 1
+            self.running[self.trainer.start(applicant, trial=self._race if is_raced else None)] = proposal
+
+    def _race(self, training: CrossValidation) -> None:
+        if self.stack and self.stack.members:
+            training.predictions(EARLY_FOLDS)  # first, since the stack may grow meanwhile
+            EarlyLook(self.stack, training).require_promise()
+
+    def _follow_the_stack(self) -> None:
+        history = self.session.ledger.history()
+        self.stack = self.session.stacks.load(history.stack, history)
+        if self.stack.members and not self.proposer.has_surveyed:
+            self.proposer.survey(self.stack.problem.in_row_order(self.stack.eta))
 
     def conclude(self, future: Future[Predictions]) -> None:
         applicant, _ = self.running.pop(future)
-        self.plan()  # before judging, so that the workers never wait
+        if not future.exception() and not self.proposer.has_surveyed:
+            self.proposer.survey(future.result().oof)
+        if len(self.running) < self.trainer.width:
+            self.plan()  # before judging, so that the workers never wait
         try:
             applicant.predictions = future.result()
             attempt = verdicts.conclude(self.session, applicant)
+        except GivenUp as reason:
+            attempt = verdicts.give_up(self.session, applicant, str(reason))
         except CandidateFailed as error:
             attempt = verdicts.fail(self.session, applicant, error)
         except UserError as error:
             attempt = replace(applicant.attempt, error=str(error))
         self.proposer.attempts.append(attempt)
         self.report(attempt)
+        self._follow_the_stack()
 
     def run(self, interrupts: list[int]) -> None:
         try:
+            if self.session.ledger.history().stack.members:
+                self._follow_the_stack()
             self.plan()
             self.trainer.preload_record()
             while self.running and self.time_left() > 0 and not interrupts:

@@ -7,17 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 from tqdm import tqdm
 
 from harness.core.errors import CandidateFailed, UserError
-from harness.core.predictions import Predictions
 from harness.core.processes import is_dead, is_here, this_process
 from harness.recipes.candidate import Candidate
-from harness.selection.judge import novelty, own_folds
+from harness.search.racing import EARLY_FOLDS, EarlyLook
+from harness.selection.judge import own_folds
 from harness.selection.problem import OofColumn
 from harness.selection.stack import Stack
 from harness.session import Session
@@ -25,7 +24,6 @@ from harness.training.crossval import CrossValidation
 from harness.training.jobs import seed_of
 
 _ALREADY_CLOSED = (ValueError, optuna.exceptions.UpdateFinishedTrialError)  # by another process
-EARLY_FOLDS = 2
 POLL_SECONDS = 0.3
 BEAT_SECONDS = 4.0  # a running trial shows a sign of life this often
 SILENT_SECONDS = 25.0  # one on another machine that shows none for this long is taken for dead
@@ -94,17 +92,6 @@ def _show_life(trial: optuna.Trial) -> None:
     if time.time() - trial.user_attrs.get("alive", 0.0) > BEAT_SECONDS:
         with suppress(*_ALREADY_CLOSED):
             trial.set_user_attr("alive", time.time())
-
-
-def _early_value(stack: Stack, training: CrossValidation, own: bool) -> float:
-    """After the first folds: the score test of what it adds there, or its own score there."""
-    folds, problem = list(range(EARLY_FOLDS)), stack.problem
-    oof = training.predictions(folds).oof
-    column = OofColumn(problem, "trial", Predictions(np.where(np.isnan(oof), np.nanmean(oof, axis=0), oof)))
-    if own:
-        return problem.metric.sign * problem.score_rates(column.rates, folds).mean
-    early = Stack(problem.within(folds), stack.members, penalty=stack.penalty)
-    return novelty(early, early.with_member(column))
 
 
 @dataclass(frozen=True)
@@ -185,8 +172,10 @@ class Trials:
     def _measure(self, trial: optuna.Trial, training: CrossValidation) -> dict[str, Any]:
         """The trial's metrics; `objective` is left out where it was pruned."""
         problem = self.session.stacks.problem
-        if len(self.session.tables.data.folds) > EARLY_FOLDS:
-            trial.report(early := _early_value(self.stack, training, self.own), EARLY_FOLDS)
+        if len(self.session.tables.data.folds) > len(EARLY_FOLDS):
+            look = EarlyLook(self.stack, training)
+            early = look.own_score if self.own else look.novelty
+            trial.report(early, len(EARLY_FOLDS))
             if trial.should_prune():
                 return {"early_value": early}
         column = OofColumn(problem, "trial", training.predictions())

@@ -223,7 +223,7 @@ class Tables:
     def _table_path(self, rows: Rows, columns: Any = None) -> Path:
         """Named after all that shapes the table. `columns` stands for a node's own schema."""
         config = self.config
-        columns = columns or (config.drop, config.categorical, config.missing, config.columns)
+        columns = columns or (config.drop, config.categorical, config.text, config.missing, config.columns)
         tied_to = (rows.identity["prints"], rows.identity["folds"], rows.task, config.seed)
         versions = (__version__, pd.__version__)
         existing(self.train_file)

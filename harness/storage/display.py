@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from harness.core.formatting import figure, plus_minus
-from harness.core.results import Attempt, StackVersion
+from harness.core.results import Attempt, StackVersion, discoveries
 
 NOTE = "mlflow.note.content"
 VIEW = "verdicts"  # a saved view of the table of runs: the UI shows no metric or tag until it is told to
@@ -60,13 +60,14 @@ def attempt_tags(attempt: Attempt) -> dict[str, str]:
     closest = f" Nearest member: {nearest[0]}, rho {nearest[1]:.3f}." if nearest else ""
     tags = {
         "mlflow.runName": attempt.candidate[:240],
-        NOTE: _text(" ".join([attempt.sentence + figures + closest, *attempt.notes])),
+        NOTE: _text(" ".join([attempt.sentence + figures + closest, *discoveries(attempt.discovered), *attempt.notes])),
         # Source is the one column of text that the UI shows unasked.
         "mlflow.source.name": f"{attempt.outcome} {figure(attempt.gain, '+')}".strip(),
         "verdict": str(attempt.outcome),
         "family": attempt.family,
         "encoding": attempt.encoding,
         "resampler": attempt.resampler,
+        "discovered": "; ".join(attempt.discovered),
         "nearest": nearest[0] if nearest else "",
     }
     return {name: value for name, value in tags.items() if value}

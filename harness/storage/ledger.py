@@ -202,7 +202,7 @@ class Ledger:
         if attempt.verdict:
             self.store.put(attempt.run_id, "verdict.svg", display.picture(attempt).encode())
         tags = _hidden(record_tags(to_record(attempt))) | display.attempt_tags(attempt)
-        status = "FINISHED" if attempt.verdict else "FAILED"
+        status = "FINISHED" if attempt.verdict or attempt.given_up else "FAILED"
         self.finish(attempt.run_id, params, display.attempt_metrics(attempt), tags, status)
 
     def discard(self, run_id: str) -> None:

@@ -17,8 +17,8 @@ _FIELDS: dict[type, str] = {
     Verdict: """accepted reason metric score score_se fold_scores stack_before stack_after stack_sd gain gain_se
         fold_gains spearman spearman_stack error_correlation penalty margin""",
     Attempt: """candidate key run_id origin family encoding resampler verdict error stack_version dry_run calibrated
-        held_back trusted tries score_pooled ranking environments worst_environment inputs renews marks notes seconds
-        fit_seconds core_seconds""",
+        held_back trusted tries score_pooled ranking environments worst_environment discovered given_up inputs renews
+        marks notes seconds fit_seconds core_seconds""",
     Member: "name run_id weight marks",
     Assessment: "adjusted adjusted_se contributions",
     Curation: "pool max_members",
@@ -66,9 +66,10 @@ def _read(kind: type, record: Any) -> Any:
 
 
 def _from_version_1(record: Record) -> Record:
-    """It called a blend's inputs `parts`, and knew nothing of trust, refits or stale members."""
+    """It called a blend's inputs `parts`, and knew nothing of trust, refits, stale members, discoveries or races."""
     if "candidate" in record:
-        return record | {"inputs": record["parts"], "trusted": False, "renews": ""}
+        added = {"trusted": False, "renews": "", "discovered": [], "given_up": False}
+        return record | added | {"inputs": record["parts"]}
     return record | {"joined": record["joined"] and _from_version_1(record["joined"]), "renewed": [], "stale": []}
 
 

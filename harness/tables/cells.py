@@ -11,7 +11,7 @@ from pandas.api import types
 
 from harness.core.errors import UserError
 
-NUMBER, CATEGORY, DATE = KINDS = ("number", "category", "date")
+NUMBER, CATEGORY, DATE, TEXT = KINDS = ("number", "category", "date", "text")
 # What pandas reads as missing, so that a file and its DataFrame agree.
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "-nan", "NULL", "null", "None", "<NA>", "#N/A", "#NA", "NaT")
 WORDS = r"^\pL[\pL .,_/&'-]+$"  # unlike codes such as aB3, these mean the same in any letter case
@@ -90,12 +90,19 @@ def without_point_zero(text: pd.Series) -> pd.Series:
 
 
 def typed_kinds(frame: pd.DataFrame) -> dict[str, str]:
-    """The kind of each column of a frame that a schema has typed."""
+    """The kind of each column of a frame that a schema has typed.
+
+    Text is held as a pandas category, so that whatever takes categories can take it. Its `ordered` flag, which nothing
+    else uses, tells it apart.
+    """
     by_letter = {"f": NUMBER, "M": DATE}
-    return {name: by_letter.get(dtype.kind, CATEGORY) for name, dtype in frame.dtypes.items()}
+    return {
+        name: TEXT if getattr(dtype, "ordered", False) else by_letter.get(dtype.kind, CATEGORY)
+        for name, dtype in frame.dtypes.items()
+    }
 
 
 def plain(frame: pd.DataFrame) -> pd.DataFrame:
     """A typed frame as users' own code gets it: float64, text and datetimes."""
-    dtypes = {NUMBER: "float64", CATEGORY: "str", DATE: "datetime64[us]"}
+    dtypes = {NUMBER: "float64", CATEGORY: "str", TEXT: "str", DATE: "datetime64[us]"}
     return frame.astype({name: dtypes[kind] for name, kind in typed_kinds(frame).items()}).reset_index(drop=True)

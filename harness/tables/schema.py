@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types
 
 from harness.tables.cells import (
@@ -14,6 +15,7 @@ from harness.tables.cells import (
     DATE,
     MISSING,
     NUMBER,
+    TEXT,
     WORDS,
     as_code,
     as_text,
@@ -24,6 +26,8 @@ from harness.tables.cells import (
 from harness.tables.spellings import NO_NUMBER, date_readings, look_like_dates, number_readings, plain_numbers
 
 FEW = 20  # a column with no more distinct numbers than this does as well as a category
+MANY_TEXTS, SENTENCE_WORDS = 30, 2.5  # a first name and a surname are no sentence
+_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}|(?:^|\s)\pP*\pL"  # some scripts have no spaces
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +120,19 @@ def kind_of(cells: pd.Series, missing: tuple[str, ...] = (), has_types: bool = T
         repeats_long_ones = text.str.len().max() > 15 and len(text) < cells.count() / 2
         return CATEGORY if (is_text and has_types) or text.str.match(r"0\d").any() or repeats_long_ones else NUMBER
     return NUMBER if _are_numbers(text[~text.isin(NO_NUMBER)]) else CATEGORY
+
+
+def feature_kind(cells: pd.Series, missing: tuple[str, ...] = (), has_types: bool = True) -> str | None:
+    """As `kind_of`, but sentences are text: several words in a cell, in many cells that differ."""
+    kind = kind_of(cells, missing, has_types)
+    if kind != CATEGORY:
+        return kind
+    sample = cells.iloc[:: len(cells) // 5000 + 1].dropna()
+    texts = as_text(distinct(sample)[1])
+    if len(texts) <= max(MANY_TEXTS, 0.2 * len(sample)):
+        return CATEGORY
+    words = pc.count_substring_regex(pa.array(texts.head(500)), _WORD).to_numpy()
+    return TEXT if words.mean() >= SENTENCE_WORDS else CATEGORY
 
 
 def _is_one_value(cell: Any) -> bool:

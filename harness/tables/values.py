@@ -10,7 +10,7 @@ import pyarrow as pa
 from pandas.api import types
 
 from harness.core.errors import UserError
-from harness.tables.cells import CATEGORY, DATE, MISSING, NUMBER, as_text, distinct
+from harness.tables.cells import CATEGORY, DATE, MISSING, NUMBER, TEXT, as_text, distinct
 from harness.tables.reading import Reading, Table, column_of, find_column
 from harness.tables.schema import Column
 from harness.tables.spellings import (
@@ -53,7 +53,7 @@ class Reader:
 
     def expect(self, columns: Iterable[Column]) -> None:
         """Lets what these columns prove count for the others."""
-        self._columns = {_key(column): column for column in columns if column.kind != CATEGORY} | self._columns
+        self._columns = {_key(column): column for column in columns if column.kind in (NUMBER, DATE)} | self._columns
 
     def frame(self, chunk: pd.DataFrame, columns: Iterable[Column]) -> pd.DataFrame:
         """The columns, typed and in that order."""
@@ -65,6 +65,8 @@ class Reader:
         cells = column_of(chunk, column.name)
         if column.kind == CATEGORY:
             return column.categories(cells)
+        if column.kind == TEXT:
+            return column.categories(cells).as_ordered()
         if column.kind == DATE:
             dates = self._values(cells, column)
             placeholders = date_readings(pd.Series(column.missing, dtype="str")).either if column.missing else dates[:0]

@@ -1,6 +1,7 @@
 """What runs inside a Dask worker."""
 
 import multiprocessing
+import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from distributed import WorkerPlugin, get_worker
 
 from harness.core.files import write_whole
 from harness.training.fitting import run_job
-from harness.training.jobs import Job
+from harness.training.jobs import Job, shared_work
 from harness.training.workers import shared_pool
 
 
@@ -26,6 +27,7 @@ class SharedFile(WorkerPlugin):
 
     def teardown(self, worker: Any) -> None:
         Path(worker.local_directory, self.name).unlink(missing_ok=True)
+        shutil.rmtree(shared_work(Path(worker.local_directory, self.name)), ignore_errors=True)
 
 
 def run_on_worker(job: Job, time_limit: float | None) -> Any:

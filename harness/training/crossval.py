@@ -65,7 +65,9 @@ class CrossValidation:
         self.priority = 0
         self.fit_seconds = self.core_seconds = 0.0
         self.fits_done = self.fits_wanted = 0
+        self.fits_put_off = 0  # about how many more the folds that haven't been asked for would take
         self.settings: dict[str, float] = {}  # what the pilots chose
+        self._found: dict[int, dict[str, float]] = {}  # by the encoders, in each fold
         self._open: list[Future[State]] = []
         self._is_abandoned = False
 
@@ -110,9 +112,24 @@ class CrossValidation:
         """OOF predictions, of all folds or of some."""
         target, folds = self.data.target, folds or range(len(self.data.folds))
         oof = np.full((len(target), target.task.outputs), np.nan)
-        for fold, predicted in self._means(self.fits(folds)).items():
+        for fold, predicted in self._means(self._noting_findings(self.fits(folds))).items():
             oof[self.data.folds.of_row == fold] = predicted
         return Predictions(times_exposure(oof, target.exposure).astype(target.task.dtype))
+
+    def _noting_findings(self, fits: Iterator[tuple[Job, State]]) -> Iterator[tuple[Job, State]]:
+        for job, fit in fits:
+            self._found[job.fold] = fit.get("found", {})
+            yield job, fit
+
+    @property
+    def discovered(self) -> list[str]:
+        """The features that the encoders found in most of the folds predicted so far, the strongest first."""
+        strengths = defaultdict(list)
+        for _, found in sorted(self._found.items()):
+            for name, strength in found.items():
+                strengths[name].append(strength)
+        agreed = [name for name in strengths if len(strengths[name]) > len(self._found) / 2]
+        return sorted(agreed, key=lambda name: -sum(strengths[name]))
 
     def replay(self, splits: Sequence[Split]) -> list[np.ndarray]:
         """For each split, its wanted rows' predictions per unit of exposure, by fits on its training rows alone."""
@@ -162,6 +179,7 @@ class CrossValidation:
         pilots = self._pilots(sorted({job.fold for job in jobs}))
         bag_counts = [self._bag_count(job) for job in jobs]
         self.fits_done, self.fits_wanted = 0, len(pilots) + sum(bag_counts)
+        self.fits_put_off = max(len(self.data.folds) - len(jobs), 0) * max(bag_counts, default=0)
         chosen = {job.fold: result["settings"] for job, result in self._results(pilots)}
         bagged = []
         for job, count in zip(jobs, bag_counts):

@@ -8,9 +8,9 @@ import pandas as pd
 
 from harness.core.errors import CandidateFailed, UserError, examples
 from harness.core.modules import described
-from harness.tables.cells import CATEGORY, plain, typed_kinds
+from harness.tables.cells import CATEGORY, TEXT, plain, typed_kinds
 from harness.tables.reading import Table
-from harness.tables.schema import Column, kind_of
+from harness.tables.schema import Column, feature_kind
 from harness.tables.values import Reader
 from harness.training.outside import differing
 
@@ -41,8 +41,8 @@ def names_made_by(function: Function, frame: pd.DataFrame) -> list[str]:
 def _kinds_made(made: pd.DataFrame, given: Mapping[str, str]) -> dict[str, str]:
     kinds = {}
     for name, cells in made.items():
-        stays_category = given.get(name) == CATEGORY and isinstance(cells.dtype, pd.StringDtype)
-        kind = CATEGORY if stays_category else kind_of(cells)
+        stays_the_same = given.get(name) in (CATEGORY, TEXT) and isinstance(cells.dtype, pd.StringDtype)
+        kind = given[name] if stays_the_same else feature_kind(cells)
         if kind is None:
             raise UserError(f"The features function puts lists or other nested values in {name!r}. Give one a cell.")
         kinds[name] = kind

@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 
 from harness import usercode
+from harness.core.cache import Cache
 from harness.core.errors import CandidateFailed, NotApplicable, UserError
 from harness.core.folds import split_rows
 from harness.core.modules import described
 from harness.core.target import Labels
 from harness.dataset.training_data import TrainingData, load_data
-from harness.encoders.pipeline import fit_encoders
+from harness.encoders.pipeline import findings, fit_encoders
 from harness.parts.part import Context, State, own_copy
 from harness.recipes.candidate import Candidate
 from harness.resamplers import Bag, repeated
@@ -27,7 +28,8 @@ from harness.training import outside
 from harness.training.features import apply_function, require_filled, require_row_by_row
 from harness.training.fitted import FitPredict, encoded, load_fit, model_task, offset_among, stand_ins, with_inputs
 from harness.training.inputs import load_inputs
-from harness.training.jobs import Job, seed_of, with_weight
+from harness.training.jobs import Job, seed_of, shared_work, with_weight
+from harness.training.keys import our_code
 from harness.training.offsets import Offsetting
 
 PILOT_FOLDS = 5
@@ -110,7 +112,7 @@ class _Fitting:
         if not model.can_weigh() and (labels.weight is not None or labels.exposure is not None):
             raise NotApplicable(f"{model.label} can't take row weights or exposure, and this workspace has them.")
         inputs_name = job.inputs.name if job.inputs and candidate.inputs else None
-        encoding, examples, held_features, held = self.remembered(
+        encoding, found, examples, held_features, held = self.remembered(
             (job.encoding, inputs_name, job.rows_name, job.pilot), self._encode
         )
         bags = self.remembered(
@@ -151,7 +153,7 @@ class _Fitting:
             return result
         if predict and job.command and job.bag == 0:
             result |= self._probe(usercode.loads(encoding), predict)
-        return result | fit | {"encoding": encoding, "model": usercode.dumps(state, set())}
+        return result | fit | {"found": found, "encoding": encoding, "model": usercode.dumps(state, set())}
 
     def _columns(self) -> tuple[pd.DataFrame, int]:
         """The table after the features function, `keep` and `drop`."""
@@ -174,8 +176,8 @@ class _Fitting:
         chosen = len(inner) - 1 if data.folds.by_time else fold % len(inner)
         return rows[inner.training(chosen)], rows[inner.validation(chosen)]
 
-    def _encode(self) -> tuple[tuple[bytes, _Examples, Any, np.ndarray], int]:
-        """The encoders' state, the training rows, and the features and places of the rows to predict."""
+    def _encode(self) -> tuple[tuple[bytes, dict[str, float], _Examples, Any, np.ndarray], int]:
+        """The encoders' state and findings, the training rows, and the features and places of the rows to predict."""
         job, candidate, data = self.job, self.candidate, self.data
         own_columns = self.remembered((job.encoding,), self._columns)
         frame = with_inputs(own_columns, self.inputs, candidate, data.target.task)
@@ -186,7 +188,9 @@ class _Fitting:
         features: Any = frame.take(rows)
         size = int(frame.memory_usage().sum())
         if not candidate.raw:
-            context = Context(seed_of(data.seed, job.rows_name, job.pilot), self.threads)
+            # Files that are read beside users' code count as its own, so such a candidate shares nothing.
+            store = None if job.command else Cache(shared_work(job.table) / our_code())
+            context = Context(seed_of(data.seed, job.rows_name, job.pilot), self.threads, store)
             min_count = candidate.model.min_count
             encoding["states"], features = fit_encoders(candidate.encoders, features, target, context, min_count)
             if candidate.places:
@@ -196,7 +200,8 @@ class _Fitting:
                 features = replace(features, columns=())
             size = features.nbytes * len(frame) // len(rows)
         held_features = encoded(candidate, encoding, frame.take(held)) if len(held) else None
-        return (usercode.dumps(encoding, set()), _Examples(features, target, rows), held_features, held), size
+        found = findings(candidate.encoders, encoding["states"] or [])
+        return (usercode.dumps(encoding, set()), found, _Examples(features, target, rows), held_features, held), size
 
     def _offsetting(self, rows: np.ndarray, factors: np.ndarray) -> Offsetting | None:
         if self.offset is None:

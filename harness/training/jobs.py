@@ -53,6 +53,11 @@ class Job:
         return [bag for _ in range(candidate.seeds) for bag in candidate.resampler.plan(y, rng)]
 
 
+def shared_work(table: Path) -> Path:
+    """The folder in which encoders keep what other candidates on this table can use. It goes when the table does."""
+    return table.with_suffix(".work")
+
+
 def seed_of(*pieces: Any) -> int:
     return int(hash_of(*pieces)[:7], 16)
 

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from weakref import WeakValueDictionary
@@ -13,6 +14,7 @@ from harness.core.predictions import Predictions
 from harness.core.results import Attempt
 from harness.prediction.node import Applicant
 from harness.session import Session
+from harness.training.crossval import CrossValidation
 from harness.vetting import verdicts
 
 
@@ -31,8 +33,13 @@ class Trainer:
         cores, folds = self._session.workshop.executor.cores, len(self._session.tables.data.folds)
         return max(2, -(-cores // folds) + 1)
 
-    def start(self, applicant: Applicant, is_urgent: bool = False) -> Future[Predictions]:
-        """Its predictions: from the record, if it has been judged before. An urgent one doesn't wait for a thread."""
+    def start(
+        self, applicant: Applicant, is_urgent: bool = False, trial: Callable[[CrossValidation], None] | None = None
+    ) -> Future[Predictions]:
+        """Its predictions: from the record, if it has been judged before. An urgent one doesn't wait for a thread.
+
+        `trial` is called first, on that thread. It may train some folds, and raise to stop there.
+        """
         training, key = applicant.training, applicant.attempt.key
         assert training is not None
         earlier = self._session.ledger.history().judged(key)
@@ -41,6 +48,8 @@ class Trainer:
             if earlier:
                 with suppress(Damaged):
                     return self._session.artifacts.predictions(earlier)
+            if trial:
+                trial(training)
             return training.predictions()
 
         future = self._started.get(key)

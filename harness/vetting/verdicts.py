@@ -69,6 +69,16 @@ def fail(session: Session, applicant: Applicant, error: HarnessError) -> Attempt
     return attempt
 
 
+def give_up(session: Session, applicant: Applicant, why: str) -> Attempt:
+    """Records that it was stopped before all of its folds were trained."""
+    assert applicant.training is not None
+    begin(session, applicant)
+    times = {"seconds": _training_seconds(session, applicant), "core_seconds": applicant.training.core_seconds}
+    attempt = replace(applicant.attempt, error=why, given_up=True, **times)
+    session.ledger.record(attempt, applicant.params)
+    return attempt
+
+
 def upload(session: Session, applicant: Applicant) -> Attempt:
     """Stores a trained applicant's files, and gives its attempt with the figures that don't depend on the stack."""
     begin(session, applicant)
@@ -80,6 +90,8 @@ def upload(session: Session, applicant: Applicant) -> Attempt:
     )
     if training:
         attempt = replace(attempt, fit_seconds=training.fit_seconds, core_seconds=training.core_seconds)
+        earlier = session.ledger.history().judged(attempt.key)  # its predictions may have come from the record
+        attempt = replace(attempt, discovered=earlier.discovered if earlier else training.discovered)
         applicant.params |= {f"chosen.{name}": value for name, value in training.settings.items()}
     problem, metric = session.stacks.problem, session.tables.scoring_metric
     predicted = predictions.oof.take(problem.rows, axis=0)

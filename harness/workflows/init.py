@@ -59,8 +59,8 @@ def init(root: Path, train: Source | None, new: bool, given: dict[str, Any]) -> 
     if earlier and new:
         config, notes = earlier.without_absent_columns(config, table.frame, given)
     config, metric = _settle(root, table, config, options, files)
-    given_patterns = replace(config, drop=given.get("drop", ()), categorical=given.get("categorical", ()))
-    building.require_matches(table.frame, given_patterns.drop + given_patterns.categorical)
+    named = replace(config, **{name: given.get(name, ()) for name in ("drop", "categorical", "text")})
+    building.require_matches(table.frame, named.drop + named.categorical + named.text)
 
     stored = earlier.rows if earlier and not new else None
     labelled = building.read_labelled(table, config, metric, None)

@@ -57,7 +57,7 @@ class Earlier:
         chosen = self.inferred.get("kinds", {})
         old["columns"] = {name: kind for name, kind in self.config.columns.items() if chosen.get(name) != kind}
         options = old | given | {"columns": old["columns"] | given.get("columns", {})}
-        lists = {name: given[name] for name in ("drop", "categorical", "missing") if name in given}
+        lists = {name: given[name] for name in ("drop", "categorical", "text", "missing") if name in given}
         for name, added in vars(replace(self.config, **lists)).items():
             if name in lists:
                 options[name] = tuple(dict.fromkeys(old[name] + added))

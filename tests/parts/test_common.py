@@ -31,6 +31,7 @@ MODELS = [
     models.RandomForest(n_estimators=20),
     models.EmbeddingNetwork(),
     models.AutoencoderNetwork(units=32),
+    models.Kernel(region_rows=300),
     models.Sklearn(KNeighborsClassifier(25)),
 ]
 ENCODERS = [
@@ -44,6 +45,11 @@ ENCODERS = [
     encoders.Bins(),
     encoders.Splines(),
     encoders.Crosses(),
+    encoders.Discover(),
+    encoders.RandomFormulas(count=10),
+    encoders.Neighbours(),
+    encoders.Words("city"),
+    encoders.TextScores("city"),
     encoders.Embeddings(),
     encoders.Autoencoder(units=32),
     encoders.Transformer(StandardScaler()),
@@ -81,6 +87,7 @@ def real(new_workspace):
 def test_every_part_is_listed():
     listed = {type(part).__name__ for part in (*MODELS, *ENCODERS, *RESAMPLERS)}
     exempt = {"Model", "Encoder", "Resampler", "Bag", "Linear"}  # bases; Linear is in the tests of amounts
+    exempt |= {"RealMLP", "TabM", "TabICL", "SentenceEmbeddings"}  # in test_torch.py
     assert listed | exempt == {*models.__all__, *encoders.__all__, *resamplers.__all__}
 
 

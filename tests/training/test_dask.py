@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
-from harness import Candidate, UserError, Workspace, models, resamplers
-from tests.support import LINEAR, free_port, json_lines, run, wait_until, write_candidate
+from harness import Candidate, UserError, Workspace, encoders, models, resamplers
+from tests.support import LINEAR, free_port, json_lines, reviews, run, wait_until, write_candidate
 from tests.workflows.test_vet import Misbehaving
 
 
@@ -39,6 +39,16 @@ def test_predictions_equal_the_local_ones_when_a_worker_is_killed(client, worksp
     assert local.vet(sandwich).fit_seconds > 0
     pd.testing.assert_frame_equal(local.predict(oof=True), workspace.predict(oof=True), check_exact=True)
     assert not any(client.run(lambda dask_worker: [name for name in dask_worker.plugins if "harness" in name]).values())
+
+
+def test_encoders_that_share_their_work_give_the_local_predictions_and_leave_nothing(client, new_workspace):
+    chosen = [encoders.Discover(), encoders.Neighbours(), encoders.TextScores()]
+    remote, local = (new_workspace(reviews(), folds=2) for _ in range(2))
+    for workspace in (Workspace(remote.root, client), local):
+        workspace.vet(Candidate(models.LightGBM(n_estimators=20), chosen), Candidate(models.Kernel(), chosen))
+    pd.testing.assert_frame_equal(local.predict(oof=True), remote.predict(oof=True), check_exact=True)
+    left = client.run(lambda dask_worker: [name for name in os.listdir(dask_worker.local_directory) if "work" in name])
+    assert not any(left.values())
 
 
 def test_users_code_travels_with_the_job(client, workspace):

@@ -24,6 +24,7 @@ from tests.support import (
     noisy_truth,
     run,
     runs_of,
+    search_until,
     serving,
     start,
     wait_until,
@@ -131,24 +132,12 @@ def test_every_starter_has_a_docstring_and_a_space_and_writes_back_as_itself(wor
                 )
 
 
-def search_until(workspace, verdicts):
-    """Stops by a count, as Ctrl-C would, so that the machine's speed doesn't matter."""
-    seen = []
-
-    def count(attempt):
-        seen.append(attempt)
-        if len(seen) == verdicts:
-            raise KeyboardInterrupt
-
-    return workspace.search(3000, on_verdict=count)
-
-
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_search_finds_ordinary_candidates_and_goes_on(task, new_workspace):
     workspace = new_workspace(make_table(task=task))
     first = search_until(workspace, 10)
-    assert first.members and first.assessment and all(attempt.verdict for attempt in first.attempts)
-    assert search_until(workspace, 3).vetted == first.vetted + 3 == 13
+    assert first.members and first.assessment and all(one.verdict or one.given_up for one in first.attempts)
+    assert len(search_until(workspace, 3).attempts) == len(first.attempts) + 3 == 13
     assert workspace.vet(workspace.write(workspace.status().members[0].name)).repeated
 
 

@@ -1,0 +1,14 @@
+"""Ridge regression or a GLM on the words and characters of the text columns, for amounts."""
+
+from optuna.distributions import FloatDistribution, IntDistribution
+
+from harness import Candidate, encoders, models
+
+candidate = Candidate(
+    model=models.Linear(),
+    encoders=[encoders.Words(), encoders.OneHot(), encoders.Splines()],
+    space={
+        "model__C": FloatDistribution(0.01, 30, log=True),
+        "encoders__0__characters": IntDistribution(3, 5),
+    },
+)

@@ -1,5 +1,6 @@
 """The command line: options in, `Workspace` called, results printed."""
 
+import atexit
 import errno
 import gc
 import signal
@@ -20,6 +21,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when the job was done, 2 for the user's mistake, and 1 for anything else."""
     gc.set_threshold(100_000)  # imports make many objects and no garbage; sweeping them costs a fifth of start-up
+    atexit.register(gc.freeze)  # or the last sweeps go through all that MLflow has loaded, which takes a second
     warnings.showwarning = _show_warning
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # ends runs and workers as Ctrl-C does
     try:

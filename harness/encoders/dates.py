@@ -17,7 +17,9 @@ def with_dates_as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
         made[name] = (frame[name] - pd.Timestamp("2000-01-01")) / pd.Timedelta(days=1)
         for part, attribute in _PARTS.items():
             made[f"{name}.{part}"] = getattr(frame[name].dt, attribute).astype(np.float32)
-    return frame.assign(**made) if made else frame
+    if not made:
+        return frame
+    return pd.DataFrame(dict(frame.items()) | made, copy=False)
 
 
 def date_sources(frame: pd.DataFrame) -> dict[str, str]:

@@ -9,17 +9,15 @@ from harness.core import limits
 from harness.core.errors import UserError
 from harness.core.target import Labels
 from harness.encoders.base import Encoder, shared
-from harness.encoders.dates import dates_in, with_dates_as_numbers
+from harness.encoders.dates import date_sources, with_dates_as_numbers
 from harness.encoders.formulas import Calculator, Formula, is_arithmetic, is_target, name_of, sources_of
 from harness.encoders.proposals import Proposals, upright
+from harness.encoders.rounds import CLEAR, Rounds
 from harness.encoders.scouting import Scout
-from harness.encoders.screening import Screen, cells_of
 from harness.encoders.target import Target
 from harness.parts.matrix import Feature, Matrix
 from harness.parts.part import Context, State
 
-USEFUL = 3.0  # standard errors, for a feature to be kept; a few useless ones pass, and cost a model little
-CLEAR = 7.0  # and for it to be named; the best of a thousand useless ones seldom passes
 _TARGET = Target()
 
 
@@ -46,7 +44,7 @@ class _Deriving(Encoder):
 
         def choose() -> dict[Formula, float]:
             scout = Scout(numeric, target, context)
-            proposals = Proposals(Calculator(scout.frame), scout.ranked, dates_in(frame))
+            proposals = Proposals(Calculator(scout.frame), scout.ranked, date_sources(frame))
             return self._formulas(scout, proposals, target.task.outputs, context.seed)
 
         state: State = {"formulas": shared(self, frame, target, context, choose), "learnt": {}}
@@ -98,52 +96,10 @@ class Discover(_Deriving):
             raise UserError("Discover's max_features and rounds are at least 1.")
 
     def _formulas(self, scout: Scout, proposals: Proposals, outputs: int, seed: int) -> dict[Formula, float]:
-        calculator, found = proposals.calculator, {}
-        offered, seen, room = proposals.first(), set(), self.max_features
-        for rounds_left in range(self.rounds, 0, -1):
-            new = [formula for formula in dict.fromkeys(offered) if formula and formula not in seen]
-            seen.update(new)
-            share = room if rounds_left == 1 else -(-room * 3 // 5)
-            best = _best(new, scout.screen(), calculator, share, outputs)
-            best = {upright(formula, calculator): strength for formula, strength in best.items()}
-            found |= best
-            room -= sum(_width(formula, outputs) for formula in best)
-            if rounds_left == 1 or room <= 0 or max(best.values(), default=0) < CLEAR:
-                break
-            scout.learn([column for formula in best for column in _for_scout(formula, scout, calculator)])
-            offered = proposals.built_on(list(best))
-        return found
+        return Rounds(scout, proposals, outputs).run(self.rounds, self.max_features)
 
     def findings(self, state: State) -> dict[str, float]:
         return {name_of(formula): strength for formula, strength in state["formulas"].items() if strength > CLEAR}
-
-
-def _width(formula: Formula, outputs: int) -> int:
-    return outputs if is_target(formula) else 1
-
-
-def _best(
-    offered: list[Formula], screen: Screen, calculator: Calculator, room: int, outputs: int
-) -> dict[Formula, float]:
-    """The strongest formulas that fit into `room` columns. Each must explain what those before it don't."""
-    strengths = {formula: screen.strength(cells_of(formula, calculator)) for formula in offered}
-    best = {}
-    for formula in sorted(strengths, key=lambda formula: -strengths[formula]):
-        if strengths[formula] < USEFUL or room <= 0:
-            break
-        cells = cells_of(formula, calculator)
-        strength = screen.strength(cells)
-        if strength >= USEFUL and _width(formula, outputs) <= room:
-            best[formula] = strength
-            room -= _width(formula, outputs)
-            screen.explain(cells)
-    return best
-
-
-def _for_scout(formula: Formula, scout: Scout, calculator: Calculator) -> list[np.ndarray]:
-    if is_target(formula):
-        return scout.encoded(pd.Series(calculator.codes(formula[1])))
-    return [calculator.column(formula)]
 
 
 class RandomFormulas(_Deriving):
@@ -165,7 +121,7 @@ class RandomFormulas(_Deriving):
         chances = 1 / (np.arange(len(numbers)) + 4)
         drawn: dict[Formula, float] = {}
         for _ in range(3 * self.count):
-            size = min(rng.integers(2, 4), len(numbers))
+            size = min(int(rng.integers(2, 4)), len(numbers))
             formula, *others = (numbers[at] for at in rng.choice(len(numbers), size, False, chances / chances.sum()))
             for other in others:
                 choices = proposals.arithmetic(formula, other)

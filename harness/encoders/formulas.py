@@ -39,7 +39,7 @@ def combined(operation: str, left: Formula, right: Formula, sign: int) -> Formul
             factors[term] += outer * factor
     if 0 in factors.values() or len(factors) < 2:
         return None
-    terms = tuple(sorted(factors.items(), key=lambda item: name_of(item[0])))
+    terms = tuple(sorted(factors.items(), key=lambda item: (not isinstance(item[0], str), name_of(item[0]))))
     leads_with_minus = (factors.total(), terms[0][1]) < (0, 0)
     return inverted((operation, terms)) if leads_with_minus else (operation, terms)
 

@@ -1,6 +1,6 @@
 """Which derived features are worth a look, given the columns that matter most and the features found so far."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
 
 import numpy as np
@@ -14,15 +14,16 @@ ALIKE_SCALE = 20  # beyond this ratio of spreads, a sum is little else than its 
 
 
 class Proposals:
-    """`ranked` has the columns, most important first. `dates` are those that count days."""
+    """`ranked` has the columns, most important first. `dates` gives the date that a column is made from."""
 
-    def __init__(self, calculator: Calculator, ranked: Sequence[str], dates: Collection[str]) -> None:
-        self.calculator, self._dates = calculator, [name for name in ranked if name in dates][:MOST_KEYS]
-        frame = calculator.frame
-        leading = [name for name in ranked if name not in dates][: 4 * MOST_NUMBERS]
+    def __init__(self, calculator: Calculator, ranked: Sequence[str], dates: Mapping[str, str]) -> None:
+        self.calculator, frame = calculator, calculator.frame
+        self._dates = [name for name in ranked if dates.get(name) == name][:MOST_KEYS]
+        leading = [name for name in ranked if dates.get(name) != name][: 4 * MOST_NUMBERS]
         self._distinct = {name: frame[name].nunique() for name in leading}
         varied = [name for name in leading if self._distinct[name] > 1]
-        self.numbers = [name for name in varied if is_number(frame[name]) and self._distinct[name] > 2][:MOST_NUMBERS]
+        amounts = [name for name in varied if is_number(frame[name]) and name not in dates]
+        self.numbers = [name for name in amounts if self._distinct[name] > 2][:MOST_NUMBERS]
         repeating = [name for name in varied if self._distinct[name] < len(frame) / 3]
         self._repeating = repeating[: 2 * MOST_KEYS]
         self._groups = [name for name in repeating if self._distinct[name] > 2][: MOST_KEYS // 2]
@@ -110,8 +111,10 @@ def upright(formula: Formula, calculator: Calculator) -> Formula:
     """A difference or a ratio the way round that a person would write it: `end - start`, and `debt / income`."""
     if not is_arithmetic(formula) or sum(factor for _, factor in formula[1]):
         return formula
+    if not all(isinstance(term, str) or is_arithmetic(term) for term, _ in formula[1]):  # a group's mean comes last
+        return formula
     values, other = calculator.values(formula), inverted(formula)
-    present = max(np.count_nonzero(~np.isnan(values)), 1)
+    present = max(int(np.count_nonzero(~np.isnan(values))), 1)
     if formula[0] == "sum":
         return other if np.count_nonzero(values < 0) > 0.7 * present else formula
     by_zero, other_by_zero = np.isinf(values).mean(), (values == 0).mean()

@@ -64,9 +64,9 @@ class Scout:
         self._weight = np.ones(len(rows)) if self._target.weight is None else self._target.weight
         level = np.average(self._response, axis=1, weights=self._weight)
         start = self._loss.link(np.maximum(level, 1e-6)[:, None])
-        self._scores = np.tile(start, (2, 1, len(rows)))  # of each half's booster, for all rows
+        self._start = np.tile(start, (2, 1, len(rows)))  # scores of each half's booster, for all rows
         by_column = {name: self.encoded(cells) for name, cells in self.frame.items()}
-        gains = self._boost([column for columns in by_column.values() for column in columns], rounds=40)
+        self._scores, gains = self._boosted(self._start, [one for columns in by_column.values() for one in columns])
         owners = [name for name, columns in by_column.items() for _ in columns]
         importance = pd.Series(gains).groupby(owners, sort=False).sum()
         self.ranked: list[str] = importance.sort_values(ascending=False, kind="stable").index.tolist()
@@ -82,10 +82,27 @@ class Scout:
     def learn(self, columns: list[np.ndarray]) -> None:
         """Boosts on, with these columns beside the most important ones."""
         self._columns += columns
-        self._boost(self._columns, rounds=15)
+        self._scores = self._boosted(self._scores, self._columns, rounds=15)[0]
 
-    def _boost(self, columns: list[np.ndarray], rounds: int) -> np.ndarray:
-        """Moves the scores on, and gives each column's gain."""
+    def try_afresh(self, columns: list[np.ndarray]) -> tuple[float, np.ndarray]:
+        """Boosts from the start with these columns too, and changes nothing.
+
+        It gives the lead of that in paired standard errors, and each of the columns' share of the gain.
+        """
+        scores, gains = self._boosted(self._start, [*columns, *self._columns])
+        before, after = (self._loss.value(self._honest(one), self._response).sum(0) for one in (self._scores, scores))
+        saved = (before - after) * self._weight
+        if self._target.group is not None:
+            saved = np.bincount(pd.factorize(self._target.group)[0], saved)
+        lead = float(saved.mean() / (saved.std() + 1e-12) * np.sqrt(len(saved)))
+        return lead, gains[: len(columns)] / (gains.sum() or 1.0)
+
+    def _honest(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's, from the booster that didn't see it."""
+        return np.where(self._part % 2 == 0, *scores)
+
+    def _boosted(self, start: np.ndarray, columns: list[np.ndarray], rounds: int = 40) -> tuple[np.ndarray, np.ndarray]:
+        """Both halves' scores after so many more rounds, and each column's gain."""
         import lightgbm
 
         task, rows = self._target.task, len(self._target)
@@ -108,8 +125,8 @@ class Scout:
         }
         table = np.ascontiguousarray(Matrix(rows, columns).table())
         labels = self._response[0] if task.kind == "regression" else self._target.y
-        gains = np.zeros(len(columns))
-        for half, scores in enumerate(self._scores):
+        gains, both = np.zeros(len(columns)), start.copy()
+        for half, scores in enumerate(both):
             own = self._part % 2 != half
             if own.sum() < 10 or not np.ptp(labels[own]):
                 continue
@@ -117,14 +134,21 @@ class Scout:
             booster = lightgbm.train(parameters, lightgbm.Dataset(table[own], labels[own], **options), rounds)
             scores += booster.predict(table, raw_score=True, num_threads=self._context.threads).reshape(rows, -1).T
             gains += booster.feature_importance("gain")
-        return gains
+        return both, gains
+
+    def _screen(self, scores: np.ndarray) -> Screen:
+        residuals = -self._loss.slope(scores, self._response) * self._weight
+        curvature = self._loss.curvature(scores, self._response) * self._weight + 1e-12
+        return Screen(residuals, curvature, self._part, self._target.group)
+
+    def screen_of_labels(self) -> Screen:
+        """What a constant leaves unexplained."""
+        return self._screen(self._start[0])
 
     def screen(self) -> Screen:
         """What it leaves unexplained."""
-        scores = np.where(self._part % 2 == 0, *self._scores)
-        residuals = -self._loss.slope(scores, self._response) * self._weight
-        curvature = self._loss.curvature(scores, self._response) * self._weight + 1e-12
-        screen = Screen(residuals, curvature, self._part, self._target.group)
+        scores = self._honest(self._scores)
+        screen = self._screen(scores)
         # More rounds would mend its calibration and its single columns, which would otherwise show in every feature.
         for values in (*scores, *self._columns):
             screen.explain(in_bins(values))

@@ -57,7 +57,7 @@ class Kernel(Model):
             foreseen[rows[late]] = (labels[rows] - surprises)[late]
             return {"rows": rows.astype(np.int32), "level": level, "coefficients": coefficients}
 
-        state = {"space": space, "points": points, "regions": fit_region(order)}
+        state: State = {"space": space, "points": points, "regions": fit_region(order)}
         state["level"] = np.average(labels, axis=0, weights=weight)
         if target.task.kind != "regression":
             known = ~np.isnan(foreseen[:, 0])

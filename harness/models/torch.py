@@ -47,7 +47,7 @@ def _estimator(module: Any, prefix: str, task: Task, ours: dict[str, Any], given
     kind = getattr(module, prefix + ("Regressor" if task.kind == "regression" else "Classifier"))
     known = inspect.signature(kind).parameters
     for name in sorted(given.keys() - known.keys()):
-        raise unknown(f"parameter of {kind.__name__} named", name, known)
+        raise unknown(f"parameter of {kind.__name__} named", name, list(known))
     return kind(**ours | given)
 
 
@@ -74,7 +74,7 @@ class _Tabkit(OnTorch, Model):
         if target.task.kind != "regression":
             ours |= self.FOR_CLASSES
         estimator = _estimator(pytabkit, self.PREFIX, target.task, ours, self.extra)
-        state = {"scaling": fit_scaling(features, standardize=False), "mean": float(target.y.mean())}
+        state: State = {"scaling": fit_scaling(features, standardize=False), "mean": float(target.y.mean())}
         inner = split_rows(target, 8, context.seed)
         stopping = inner.validation(len(inner) - 1) if len(inner) > 1 else None
         estimator.fit(_table(features, state["scaling"]), target.y, val_idxs=stopping)
@@ -159,7 +159,7 @@ class TabICL(Pretrained, Model):
             firsts = np.unique(target.y[order], return_index=True)[1]
             order = np.append(order[firsts], np.delete(order, firsts))
         rows = order[: self.most_rows]
-        state = {"scaling": fit_scaling(features, standardize=False), "mean": float(target.y.mean())}
+        state: State = {"scaling": fit_scaling(features, standardize=False), "mean": float(target.y.mean())}
         table = _table(features.take(rows), state["scaling"]).to_numpy(np.float32)
         return state | {"table": table, "y": target.y[rows], "seed": context.seed}
 

@@ -99,33 +99,41 @@ class _Adam:
         return -self._mean / (1 - 0.6**self._count) / (size + 1e-9)
 
 
+def _first_scales(inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Larger for columns that follow the labels. A rare flag, far out once standardized, gets an ordinary reach."""
+    following = np.linalg.norm(inputs.T @ (labels - labels.mean(axis=0)), axis=1) / (inputs.std(axis=0) + 1e-9)
+    shares = following / (following.max() or 1.0) + 0.1
+    return 0.5 * np.sqrt(shares / shares.sum()) / np.maximum(np.ptp(inputs, axis=0) / 6, 1.0)
+
+
 def _learn(
     inputs: np.ndarray, labels: np.ndarray, weight: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """The map and the noise. Steps multiply the map, so that an axis can grow or shrink by any factor."""
-    width, single = inputs.shape[1], inputs.astype(np.float32)
-    # A rare flag is far out once it is standardized, and starts with the reach of an ordinary column.
-    reach = np.maximum(np.ptp(inputs, axis=0) / 6, 1.0)
-    mapping, noise = np.diag(0.5 / np.sqrt(width) / reach), 0.3
+    (rows, width), single = inputs.shape, inputs.astype(np.float32)
+    mapping, noise = np.diag(_first_scales(inputs, labels)), 0.3
     of_mapping, of_noise = _Adam(), _Adam()
+    # Few rows for so many entries would be learnt by heart. They get smaller steps, and some batches from all over.
+    support = min(rows / (10 * width**2), 1.0)
+    stretch_rate = STRETCH_RATE * np.clip(np.sqrt(rows / 7000), 0.4, 1.0)
+    turn_rate = TURN_RATE * support * min(3 / np.sqrt(width), 1.0)
     for step in range(STEPS):
         if step % 5 == 0:
             points = single @ mapping.astype(np.float32)
             lengths = np.square(points).sum(axis=1)
-        away = lengths - 2 * points @ points[rng.integers(len(points))]
-        batch = np.argpartition(away, min(BATCH_ROWS, len(away) - 1))[:BATCH_ROWS]
+        is_all_over = support < 0.5 and step % 3 == 0
+        away = rng.random(rows) if is_all_over else lengths - 2 * points @ points[rng.integers(rows)]
+        batch = np.argpartition(away, min(BATCH_ROWS, rows - 1))[:BATCH_ROWS]
         gradients = _gradients(inputs[batch] @ mapping, labels[batch], noise / weight[batch])
         if gradients is None:
             continue
         fading = min(2 * (1 - step / STEPS), 1.0)
         move = fading * of_mapping.step(gradients[0])
-        stretch = np.exp(STRETCH_RATE * move.diagonal())
+        stretch = np.exp(stretch_rate * move.diagonal())
         np.fill_diagonal(move, 0)
-        turn = np.eye(width) + TURN_RATE * min(3 / np.sqrt(width), 1.0) * move
-        mapping = mapping @ turn * stretch
-        noise = float(
-            np.clip(noise * np.exp(fading * NOISE_RATE * of_noise.step(gradients[1])), LEAST_NOISE, MOST_NOISE)
-        )
+        mapping = mapping @ (np.eye(width) + turn_rate * move) * stretch
+        noise *= np.exp(fading * NOISE_RATE * of_noise.step(gradients[1]))
+        noise = float(np.clip(noise, LEAST_NOISE, MOST_NOISE))
     return mapping, noise
 
 

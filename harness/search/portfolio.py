@@ -20,7 +20,7 @@ SLOWER = {"strong_signal": 1.8, "weak_signal": 0.7}  # for a booster that choose
 _READS_TEXT = (encoders.Words, encoders.TextScores)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prospect:
     """An entry of the portfolio, fitted to a table."""
 

@@ -16,7 +16,13 @@ from harness.vetting.applicants import applicant_for
 
 MOST_DRAWS = 20  # of a variation that hasn't been tried
 SAFETY = 4  # until something has been timed here, a cost may be this many times its estimate
+VARIATION = 12  # the worth of varying a candidate that is the whole stack
 Proposal = tuple[Applicant, float]  # with its cost in core-seconds
+
+
+def _slowness(timed: list[tuple[str, float, float]], usual: float) -> float:
+    """Measured over expected seconds. `usual` counts as a few seconds' evidence, so that one short fit says little."""
+    return (sum(measured for _, measured, _ in timed) + 4 * usual) / (sum(expected for *_, expected in timed) + 4)
 
 
 class Proposer:
@@ -29,10 +35,15 @@ class Proposer:
         self.attempts = [attempt for attempt in history.latest if not attempt.dry_run]
         discarded = [attempt for attempt in history.attempts.values() if history.is_discarded(attempt.run_id)]
         self.proposed = {attempt.key for attempt in (*self.attempts, *discarded)}
-        self.untried = list(self.prospects)
+        self.untried = [prospect for prospect in self.prospects if not self._has_been_tried(prospect)]
         self.drawn = {prospect.name: len(self._of(prospect)) for prospect in self.prospects}
         self.rng = np.random.default_rng(seed_of(session.config.seed, len(self.attempts)))
         self.has_surveyed = False
+
+    def _has_been_tried(self, prospect: Prospect) -> bool:
+        """On the table as it is now: once a column has changed, the same recipe is another candidate."""
+        applicant = self._applicant(prospect.name, prospect.candidate) if self._of(prospect) else None
+        return applicant is not None and applicant.attempt.key in self.proposed
 
     def survey(self, oof: np.ndarray) -> None:
         """Learns the table's further traits from a model's OOF predictions."""
@@ -49,12 +60,11 @@ class Proposer:
         """Core-seconds: as measured for a prospect, or else scaled by how others have turned out, its kin first."""
         measured = {prospect.name: self._measured(prospect) for prospect in self.prospects}
         expected = {prospect.name: prospect.cost(self.traits) for prospect in self.prospects}
-        ratios = [(one, seconds / expected[one.name]) for one in self.prospects for seconds in measured[one.name]]
-        costs = {}
+        timed = [(one.family, seconds, expected[one.name]) for one in self.prospects for seconds in measured[one.name]]
+        usual, costs = _slowness(timed, 1.0), {}
         for prospect in self.prospects:
-            of_kin = [ratio for other, ratio in ratios if other.family == prospect.family]
-            usual = np.median([ratio for _, ratio in ratios] or [1.0])
-            costs[prospect.name] = expected[prospect.name] * float(np.median([usual, *of_kin]))
+            of_kin = [one for one in timed if one[0] == prospect.family]
+            costs[prospect.name] = expected[prospect.name] * _slowness(of_kin, usual)
             if measured[prospect.name]:
                 costs[prospect.name] = 1.5 * float(np.mean(measured[prospect.name]))  # variations learn more slowly
         return costs
@@ -67,74 +77,77 @@ class Proposer:
     def _payoff(self, prospect: Prospect, weights: dict[str, float]) -> float:
         """How much more of the stack than their number would give is held by candidates with one of its ideas."""
         payoff = 1.0
-        for idea in prospect.ideas if weights else ():
+        for idea in prospect.ideas if weights and self.attempts else ():
             alike = [one for other in self.prospects if idea in other.ideas for one in self._of(other)]
             held = sum(weights.get(one.candidate, 0) for one in alike)
             payoff *= (held * min(len(self.attempts), 8) + 1) / (len(alike) * min(8 / len(self.attempts), 1) + 1)
         return payoff
 
-    def _promise(self, prospect: Prospect, weights: dict[str, float], cost: float) -> float:
-        """What its members weigh in the stack and how near it is to the best, per second and per try so far."""
+    def _worth_of_variation(self, prospect: Prospect, weights: dict[str, float]) -> float:
+        """By what its members weigh in the stack and how near it is to the best. It falls with every try."""
         judged = [one for one in self._of(prospect) if one.verdict]
-        if not judged or not prospect.candidate.space:
+        if not judged:
             return 0.0
         sign = self.session.tables.scoring_metric.sign
         best = max(sign * one.score for one in self.attempts if one.verdict)
         nearness = max(math.exp((sign * one.score - best) / max(one.score_se, 1e-12)) for one in judged)
-        paying = sum(weights.get(one.candidate, 0) for one in judged) + 0.3 * nearness + 0.01
-        return paying / cost**0.5 / max(self.drawn[prospect.name], 1)
+        paying = sum(weights.get(one.candidate, 0) for one in judged) + 0.1 * nearness + 0.003
+        maturity = min(len(self.attempts) / 8, 1.0) ** 2  # among the first few, any candidate weighs much
+        return VARIATION * maturity * paying / self.drawn[prospect.name] ** 2
 
     def next(self, core_seconds: float, first: bool) -> Proposal | None:
-        """A candidate that should finish in time: an untried prospect, or else a variation of one that pays."""
-        costs, weights = self._costs(), self._weights() if self.attempts else {}
-        return self._next_untried(core_seconds, first, costs, weights) or self._next_variation(
-            core_seconds, costs, weights
-        )
+        """A candidate that should finish in time, by gain per second: an untried prospect, or a variation of one.
 
-    def _next_untried(
-        self, core_seconds: float, first: bool, costs: dict[str, float], weights: dict[str, float]
-    ) -> Proposal | None:
-        """By gain per second. The `first` is one that is safely within the time or, failing that, the cheapest."""
+        The `first` is one that is safely within the time or, failing that, the cheapest.
+        """
+        costs, weights = self._costs(), self._weights()
         judged = {attempt.candidate for attempt in self.attempts if attempt.verdict}
         ready = [prospect for prospect in self.untried if judged.issuperset(prospect.candidate.needs)]
         allowed = core_seconds / SAFETY if first else core_seconds
-        fitting = [prospect for prospect in ready if costs[prospect.name] < allowed]
-        fitting.sort(key=lambda one: -one.worth(self.traits) * self._payoff(one, weights) / costs[one.name])
+        worths = {one.name: one.worth(self.traits) * self._payoff(one, weights) for one in ready}
+        for prospect in self.prospects:
+            if prospect not in self.untried and prospect.candidate.space:
+                worths[prospect.name] = self._worth_of_variation(prospect, weights)
+        fitting = [one for one in self.prospects if worths.get(one.name, 0) > 0 and costs[one.name] < allowed]
+        fitting.sort(key=lambda one: -worths[one.name] / costs[one.name])
         if first and not fitting:
             fitting = sorted(ready, key=lambda one: costs[one.name])
         for prospect in fitting:
-            self.untried.remove(prospect)
-            if applicant := self._new(prospect.name, prospect.candidate):
-                self.drawn[prospect.name] += 1
+            if applicant := self._first_try(prospect) or self._variation(prospect):
                 return applicant, costs[prospect.name]
         return None
 
-    def _next_variation(
-        self, core_seconds: float, costs: dict[str, float], weights: dict[str, float]
-    ) -> Proposal | None:
-        fitting = [prospect for prospect in self.prospects if costs[prospect.name] < core_seconds]
-        promises = [self._promise(prospect, weights, costs[prospect.name]) for prospect in fitting]
-        if max(promises, default=0) <= 0:
+    def _first_try(self, prospect: Prospect) -> Applicant | None:
+        if prospect not in self.untried:
             return None
-        prospect = fitting[int(np.argmax(promises))]
-        for _ in range(MOST_DRAWS):
+        self.untried.remove(prospect)
+        self.drawn[prospect.name] = max(self.drawn[prospect.name], 1)
+        return self._new(prospect.name, prospect.candidate)
+
+    def _variation(self, prospect: Prospect) -> Applicant | None:
+        for _ in range(MOST_DRAWS if prospect.candidate.space else 0):
             self.drawn[prospect.name] += 1
             number = self.drawn[prospect.name]
             if applicant := self._new(f"{prospect.name}~{number}", portfolio.variation(prospect, number, self.rng)):
-                return applicant, costs[prospect.name]
+                return applicant
         return None
 
     def _new(self, name: str, candidate: Candidate) -> Applicant | None:
-        """None if it has been proposed before, or if what it is built on is stale."""
-        session, inputs = self.session, []
-        if candidate.needs:
-            history = session.ledger.history()
-            needed = [history.newer_than(history.named(one)) or history.named(one) for one in candidate.needs]
-            if session.freshness.stale(needed, history):
-                return None
-            inputs = [session.workshop.node(attempt, history) for attempt in needed]
-        applicant = applicant_for(Named(name, candidate), inputs, session.workshop)
-        if applicant.attempt.key in self.proposed:
+        """None if it has been proposed before."""
+        applicant = self._applicant(name, candidate)
+        if applicant is None or applicant.attempt.key in self.proposed:
             return None
         self.proposed.add(applicant.attempt.key)
         return applicant
+
+    def _applicant(self, name: str, candidate: Candidate) -> Applicant | None:
+        """None if what it is built on is gone, held back or stale."""
+        session, inputs = self.session, []
+        for need in candidate.needs:
+            history = session.ledger.history()
+            attempt = next((one for one in history.latest if one.candidate == need and one.verdict), None)
+            attempt = attempt and (history.newer_than(attempt) or attempt)
+            if attempt is None or attempt.held_back or session.freshness.stale([attempt], history):
+                return None
+            inputs.append(session.workshop.node(attempt, history))
+        return applicant_for(Named(name, candidate), inputs, session.workshop)

@@ -22,6 +22,7 @@ from harness.training.crossval import CrossValidation
 from harness.vetting import verdicts
 from harness.vetting.trainer import Trainer
 
+STOPGAP = 1.5  # core-seconds that may be spent blind, to keep the workers busy while the table is surveyed
 WORTH_A_RACE = 2.0  # core-seconds; a cheaper candidate is simply finished
 
 
@@ -60,6 +61,7 @@ class _Search:
     def __init__(self, session: Session, deadline: float, report: Callable[[Attempt], None]) -> None:
         self.session, self.deadline, self.report = session, deadline, report
         self.trainer, self.proposer = Trainer(session), Proposer(session)
+        session.workshop.executor.is_caller_busy = True
         self.running: dict[Future[Predictions], Proposal] = {}
         self.stack: Stack | None = None  # the latest, for races on other threads
 
@@ -91,9 +93,10 @@ class _Search:
                 future.cancel()  # if it is still waiting for a thread
                 applicant.training.abandon()
                 del self.running[future]
-        # Until the first model has shown what the table is like, only enough is begun to keep the workers busy.
-        while len(self.running) < self.trainer.width + self.proposer.has_surveyed:
+        while len(self.running) <= self.trainer.width:
             free = self.time_left() * cores - sum(self._owed(*pair) for pair in self.running.values())
+            if not self.proposer.has_surveyed and len(self.running) >= self.trainer.width - 1:
+                free = min(free, STOPGAP) if len(self.running) < self.trainer.width else 0
             proposal = self.proposer.next(free, first=not self.running and not self.proposer.attempts)
             if proposal is None:
                 return

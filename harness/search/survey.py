@@ -5,7 +5,7 @@ import numpy as np
 from harness.core.target import Labels, per_exposure
 from harness.dataset.training_data import TrainingData
 from harness.encoders.base import is_number
-from harness.encoders.dates import dates_in, with_dates_as_numbers
+from harness.encoders.dates import date_sources, with_dates_as_numbers
 from harness.encoders.formulas import Calculator, is_target
 from harness.encoders.proposals import Proposals
 from harness.encoders.scouting import inner_parts, sampled_rows
@@ -70,7 +70,7 @@ def traits_of_residuals(data: TrainingData, oof: np.ndarray) -> set[str]:
     frame = data.frame[names].take(scored[rows]).reset_index(drop=True)
     sample = _Sample(Calculator(with_dates_as_numbers(frame)), rates.take(scored[rows]), data.seed)
     ranked = sample.ranked(predicted[outputs][:, rows])
-    proposals = Proposals(sample.calculator, ranked[:12], dates_in(frame))
+    proposals = Proposals(sample.calculator, ranked[:12], date_sources(frame))
     found |= sample.structure(residuals, ranked, proposals)
     return _named(found | {"local": sample.agrees_with_neighbours(residuals, proposals.numbers[:8])})
 

@@ -68,7 +68,7 @@ def as_text(values: pd.Series) -> pd.Series:
     if types.is_float_dtype(values):
         return text.str.removesuffix(".0")
     if types.is_object_dtype(values):
-        text = text.mask([isinstance(value, float) for value in values], text.str.removesuffix(".0"))
+        text = text.mask(np.array([isinstance(value, float) for value in values], bool), text.str.removesuffix(".0"))
     text = text.str.strip()
     return text if text.str.isascii().all() else text.str.normalize("NFC")  # macOS writes é as two characters
 

@@ -27,7 +27,7 @@ from harness.tables.spellings import NO_NUMBER, date_readings, look_like_dates, 
 
 FEW = 20  # a column with no more distinct numbers than this does as well as a category
 MANY_TEXTS, SENTENCE_WORDS = 30, 2.5  # a first name and a surname are no sentence
-_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}|(?:^|\s)\pP*\pL"  # some scripts have no spaces
+_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}|\s\pP*\pL"  # some scripts have no spaces
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +131,7 @@ def feature_kind(cells: pd.Series, missing: tuple[str, ...] = (), has_types: boo
     texts = as_text(distinct(sample)[1])
     if len(texts) <= max(MANY_TEXTS, 0.2 * len(sample)):
         return CATEGORY
-    words = pc.count_substring_regex(pa.array(texts.head(500)), _WORD).to_numpy()
+    words = pc.count_substring_regex(pa.array(" " + texts.head(500)), _WORD).to_numpy()
     return TEXT if words.mean() >= SENTENCE_WORDS else CATEGORY
 
 

@@ -35,4 +35,4 @@ def run_on_worker(job: Job, time_limit: float | None) -> Any:
     multiprocessing.current_process().daemon = False  # a daemon may have no children; ours die with it anyway
     folder = Path(worker.local_directory)
     fit = partial(run_job, replace(job, table=folder / job.table, inputs=job.inputs and folder / job.inputs))
-    return shared_pool(worker.state.nthreads).submit([fit], 0, time_limit, share_cores=False)[0].result()
+    return shared_pool(worker.state.nthreads).submit([fit], 0, time_limit, shared=1)[0].result()

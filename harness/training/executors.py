@@ -21,6 +21,9 @@ class Executor:
         self.pool, self.time_limit = shared_pool(cores), time_limit
         self.name, self.cores = uuid.uuid4().hex, self.pool.cores
         self.trials_at_once = 1  # so that a tuning session repeats; spare cores go to the fits as threads
+        self.is_caller_busy = (
+            False  # then threads leave it a core: each of theirs would wait for the one that it delays
+        )
         self._lock, self.interrupted = threading.RLock(), False
         self._open: set[Future[Any]] = set()
 
@@ -36,7 +39,8 @@ class Executor:
         return futures
 
     def _submit(self, jobs: list[Job], priority: int) -> list[Future[Any]]:
-        return self.pool.submit([partial(run_job, job) for job in jobs], priority, self.time_limit)
+        shared = self.cores - self.is_caller_busy
+        return self.pool.submit([partial(run_job, job) for job in jobs], priority, self.time_limit, shared)
 
     def abort(self, futures: list[Future[Any]]) -> None:
         self.pool.abort(futures)

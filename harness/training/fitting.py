@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from harness.training.offsets import Offsetting
 
 PILOT_FOLDS = 5
 REMEMBERED_BYTES = 250_000_000
+_HEAVY = {name: name for name in ("lightgbm", "xgboost", "catboost", "pytabkit")} | {"scikit-learn": "sklearn"}
 
 
 def run_job(job: Job, threads: int) -> State:
@@ -44,6 +46,7 @@ def run_job(job: Job, threads: int) -> State:
     sys.path += [folder for folder in job.folders if folder not in sys.path]
     try:
         fitting = _Fitting(job, threads)
+        started += _import_seconds(fitting.candidate)
         opened = fitting.remembered((job.encoding, "files"), lambda: ({}, 0))
         np.random.seed(seed_of(fitting.data.seed, job.digest, job.rows_name, job.bag))  # for code that draws from it
         with ExitStack() as conditions:
@@ -64,6 +67,15 @@ def run_job(job: Job, threads: int) -> State:
         raise UserError(str(error)) from None
     except BaseException as error:
         raise CandidateFailed(described(error), traceback.format_exc()) from None
+
+
+def _import_seconds(candidate: Candidate) -> float:
+    """Imports its heavy libraries. A worker does that once, so it says nothing of what a fit costs."""
+    started = time.perf_counter()
+    for library in {name for part in candidate.parts for name in part.libraries} & _HEAVY.keys():
+        with suppress(ImportError):  # the part says what is missing
+            import_module(_HEAVY[library])
+    return time.perf_counter() - started
 
 
 @dataclass(frozen=True)

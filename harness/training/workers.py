@@ -99,11 +99,11 @@ class Pool:
             self._idle += [_Worker() for _ in range(min(count, self.cores) - len(self._idle) - len(self._running))]
 
     def submit(
-        self, functions: list[Callable[[int], Any]], priority: int, time_limit: float | None, share_cores: bool = True
+        self, functions: list[Callable[[int], Any]], priority: int, time_limit: float | None, shared: int
     ) -> list[Future[Any]]:
-        """Each function is called with its number of threads. A last, short wave shares out all the cores."""
-        short = len(functions) % self.cores if share_cores else 0
-        wishes = [1] * (len(functions) - short) + [self.cores // max(short, 1)] * short
+        """Each function is called with its number of threads. A last, short wave shares out `shared` cores."""
+        short = len(functions) % self.cores
+        wishes = [1] * (len(functions) - short) + [max(shared // max(short, 1), 1)] * short
         with self._lock:
             tasks = [_Task(priority, next(self._serial), *pair, time_limit) for pair in zip(functions, wishes)]
             for task in tasks:

@@ -73,8 +73,8 @@ def give_up(session: Session, applicant: Applicant, why: str) -> Attempt:
     """Records that it was stopped before all of its folds were trained."""
     assert applicant.training is not None
     begin(session, applicant)
-    times = {"seconds": _training_seconds(session, applicant), "core_seconds": applicant.training.core_seconds}
-    attempt = replace(applicant.attempt, error=why, given_up=True, **times)
+    attempt = replace(applicant.attempt, error=why, given_up=True, core_seconds=applicant.training.core_seconds)
+    attempt = replace(attempt, seconds=_training_seconds(session, applicant))
     session.ledger.record(attempt, applicant.params)
     return attempt
 

@@ -124,10 +124,10 @@ def test_a_useless_features_strength_is_about_standard():
 
 
 def test_a_formula_has_one_form_and_one_name_however_it_was_built():
-    one = combined("product", combined("product", "weight", "height", -1), "height", -1)
+    one = combined("product", combined("product", "weight", "height", -1), "height", 1)
     assert name_of(one) == "height * height / weight" and sources_of(one) == ("height", "weight")
     first, second = (combined("sum", combined("sum", a, b, 1), "c", -1) for a, b in ("ab", "ba"))
-    assert first == second == combined("sum", combined("sum", "c", "a", -1), "b", -1)
+    assert first == second == combined("sum", combined("sum", "a", "c", -1), "b", 1)
     assert name_of(combined("product", first, "d", 1)) == "(a + b - c) * d"
     assert combined("sum", first, "c", 1) is None
 
@@ -146,8 +146,8 @@ def test_values_agree_with_pandas_and_new_rows_use_the_training_statistics():
     written = table["price"].map("{:07.2f}".format)
     for place, sign in ((-2, -1), (-1, -2), (0, -4), (1, -5)):
         assert training.values(("digit", "price", place)).tolist() == written.str[sign].astype(int).tolist()
-    ratio = Calculator(pd.DataFrame({"a": [1.0, 2.0, np.nan], "b": [0.0, 4.0, 1.0]}))
-    assert ratio.column(combined("product", "a", "b", -1)) == pytest.approx([np.nan, 0.5, np.nan], nan_ok=True)
+    ratio = Calculator(pd.DataFrame({"a": [1.0, 2.0, np.nan, 3.0], "b": [0.0, 4.0, 1.0, 1.0]}))
+    assert ratio.column(combined("product", "a", "b", -1)) == pytest.approx([np.nan, 0.5, np.nan, 3], nan_ok=True)
 
 
 def test_new_rows_get_the_training_rows_features_each_by_itself():

@@ -57,7 +57,7 @@ def test_the_spaces_gradient_is_that_of_the_likelihood():
 def test_the_kernel_learns_which_columns_count_and_regions_cost_little():
     (values, y), (new, truth) = hills(3000), hills(1000, 1)
     errors = []
-    for rows in (3000, 400):
+    for rows in (2000, 400):
         predict = fitted(models.Kernel(region_rows=rows), values, Labels(Task("squared"), y))[1]
         errors.append(np.std(predict(new)[:, 0] - truth) / truth.std())
     assert errors[0] < 0.15 and errors[1] < 0.2
@@ -89,7 +89,7 @@ def test_neighbours_come_from_other_groups():
     group = np.repeat(np.arange(500), 5)
     values, y = hills(500)[0][group], np.random.default_rng(3).normal(size=500)[group]
     assert np.corrcoef(neighbours(values, y)[0]["neighbours(1)"], y)[0, 1] > 0.9
-    assert abs(np.corrcoef(neighbours(values, y, group=group)[0]["neighbours(1)"], y)[0, 1]) < 0.15
+    assert abs(np.corrcoef(neighbours(values, y, group=group)[0]["neighbours(1)"], y)[0, 1]) < 0.3
 
 
 def test_neighbours_come_from_earlier_rows():

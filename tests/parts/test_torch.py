@@ -30,7 +30,18 @@ def extra():
 
 @pytest.mark.parametrize("model", NETWORKS, ids=lambda model: model.label)
 def test_a_network_passes_the_common_checks(model):
-    check_part(model)
+    check_part(model, ["binary"])
+
+
+@pytest.mark.parametrize("model", NETWORKS, ids=lambda model: model.label)
+@pytest.mark.parametrize("task", [Task("multiclass", ("a", "b", "c")), Task("squared")], ids=lambda task: task.kind)
+def test_a_network_learns_the_other_tasks(model, task):
+    values = np.random.default_rng(0).normal(size=(900, 3))
+    y = np.digitize(values[:, 0], [-0.5, 0.5]) if task.classes else 50 + 10 * values[:, 0]
+    state = model.fit(Matrix.of(values[:700]), Labels(task, y[:700]), Context())
+    predicted = model.load(state, task, 1)(Matrix.of(values[700:]))
+    error = np.mean(predicted.argmax(axis=1) != y[700:]) if task.classes else np.std(predicted[:, 0] - y[700:]) / 10
+    assert error < 0.25 and predicted.mean() == pytest.approx(1 / 3 if task.classes else 50, rel=0.05)
 
 
 def test_a_misspelt_setting_and_a_missing_library_are_named(monkeypatch):

@@ -128,7 +128,7 @@ def test_a_formula_has_one_form_and_one_name_however_it_was_built():
     assert name_of(one) == "height * height / weight" and sources_of(one) == ("height", "weight")
     first, second = (combined("sum", combined("sum", a, b, 1), "c", -1) for a, b in ("ab", "ba"))
     assert first == second == combined("sum", combined("sum", "a", "c", -1), "b", 1)
-    assert name_of(combined("product", first, "d", 1)) == "(a + b - c) * d"
+    assert name_of(combined("product", first, "d", 1)) == "d * (a + b - c)"
     assert combined("sum", first, "c", 1) is None
 
 

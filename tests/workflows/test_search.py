@@ -2,6 +2,7 @@
 
 import signal
 from concurrent.futures import CancelledError
+from dataclasses import replace
 
 import numpy as np
 import optuna
@@ -14,6 +15,7 @@ from harness import Candidate, UserError, encoders, models, resamplers
 from harness.recipes import loading
 from harness.recipes.source import to_source
 from harness.session import Session
+from harness.usercode.contents import Contents
 from tests.support import (
     LINEAR,
     TREES,
@@ -120,16 +122,14 @@ def test_tune_needs_a_space_and_knows_its_paths(workspace):
 
 
 def test_every_starter_has_a_docstring_and_a_space_and_writes_back_as_itself(workspace):
-    with Session(workspace.root) as session:
-        for named in loading.load_all(workspace.root):
-            assert named.source.startswith('"""') and named.source.splitlines()[0].endswith('."""')
-            if isinstance(named.recipe, Candidate) and named.name not in ("linear_base", "ffm", "ffm_sandwich"):
-                assert named.recipe.space
-                (workspace.root / "copy.py").write_text(to_source(named.recipe, 'A "copy".'))
-                copy = loading.load(workspace.root, workspace.root / "copy.py").recipe
-                assert (
-                    session.workshop.cross_validation(copy).key == session.workshop.cross_validation(named.recipe).key
-                )
+    for named in loading.load_all(workspace.root):
+        assert named.source.startswith('"""') and named.source.splitlines()[0].endswith('."""')
+        if not isinstance(named.recipe, Candidate):
+            continue
+        assert named.recipe.space
+        (workspace.root / "copy.py").write_text(to_source(named.recipe, 'A "copy".'))
+        copy = loading.load(workspace.root, workspace.root / "copy.py").recipe
+        assert Contents(replace(copy, space={})).digest == Contents(replace(named.recipe, space={})).digest
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])

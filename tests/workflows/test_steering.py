@@ -54,7 +54,8 @@ def test_search_reads_text_and_its_stack_predicts_and_exports(new_workspace, tmp
     assert "linear_words" in [attempt.candidate for attempt in search_until(workspace, 6).attempts]
     predicted = workspace.predict(new)["y"]
     assert gini(new["y"], predicted) > 0.8
-    exported = mlflow.pyfunc.load_model(str(workspace.export(tmp_path / "model")))
+    workspace.export(tmp_path / "model")
+    exported = mlflow.pyfunc.load_model(str(tmp_path / "model"))
     assert exported.predict(new)["y"].to_numpy() == pytest.approx(predicted)
 
 

@@ -76,7 +76,7 @@ def _candidate(entry: dict[str, Any], spaces: dict[str, Any], data: TrainingData
     chosen = [_part(encoders, encoder) for encoder in entry.get("encoders", ())]
     if "text" in traits and not any(isinstance(encoder, _READS_TEXT) for encoder in chosen):
         chosen.append(encoders.TextScores())
-    space = {} if "n_estimators" in model and model["use"] == "LightGBM" else spaces.get(model["use"], {})
+    space = entry.get("space", spaces.get(model["use"], {}))
     return Candidate(
         _part(models, model),
         chosen,

@@ -22,7 +22,7 @@ from harness.training.crossval import CrossValidation
 from harness.vetting import verdicts
 from harness.vetting.trainer import Trainer
 
-STOPGAP = 1.5  # core-seconds that may be spent blind, to keep the workers busy while the table is surveyed
+STOPGAP = 0.8  # core-seconds that may be spent blind, to keep the workers busy while the table is surveyed
 WORTH_A_RACE = 2.0  # core-seconds; a cheaper candidate is simply finished
 
 
@@ -74,29 +74,31 @@ class _Search:
 
     def _owed(self, applicant: Applicant, cost: float) -> float:
         """The core-seconds that it still needs: by its own pace, once a fit has shown that."""
-        training = applicant.training
-        if not (training and training.core_seconds and training.fits_done):
-            return cost
-        return (
-            training.core_seconds
-            / training.fits_done
-            * (training.fits_wanted + training.fits_put_off - training.fits_done)
-        )
+        left = applicant.training and applicant.training.core_seconds_left
+        return cost if left is None else left
 
-    def plan(self) -> None:
-        """Gives up what can no longer finish, and keeps the workers' queue full with what can."""
-        cores = self.session.workshop.executor.cores
+    def _drop_hopeless(self) -> None:
+        """Ends those that can't finish after the ones ahead of them, which get the workers first."""
+        capacity = self.time_left() * self.session.workshop.executor.cores
         for future, (applicant, cost) in list(self.running.items()):
             still_to_do = self._owed(applicant, cost) * 2 / 3  # its running fits are partly done
-            is_hopeless = still_to_do > self.time_left() * cores
-            if is_hopeless and self.proposer.attempts and applicant.training and not future.done():
+            if still_to_do <= capacity or future.done():
+                capacity -= still_to_do
+            elif self.proposer.attempts and applicant.training:
                 future.cancel()  # if it is still waiting for a thread
                 applicant.training.abandon()
                 del self.running[future]
+
+    def plan(self) -> None:
+        """Keeps the workers' queue full with what can finish."""
+        cores = self.session.workshop.executor.cores
+        self._drop_hopeless()
         while len(self.running) <= self.trainer.width:
             free = self.time_left() * cores - sum(self._owed(*pair) for pair in self.running.values())
             if not self.proposer.has_surveyed and len(self.running) >= self.trainer.width - 1:
-                free = min(free, STOPGAP) if len(self.running) < self.trainer.width else 0
+                if len(self.running) == self.trainer.width or "text" in self.proposer.traits:  # text is never cheap
+                    return
+                free = min(free, STOPGAP)
             proposal = self.proposer.next(free, first=not self.running and not self.proposer.attempts)
             if proposal is None:
                 return

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError, Future, as_completed
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from harness.training.nesting import Split
 from harness.usercode.contents import Contents
 
 FEW_INFORMATIVE_ROWS = 5000  # below this one pilot is too noisy, and two are averaged
+FIT_PER_PILOT = 0.55  # a pilot goes past the best setting, and may start again
 _KEPT_OF_A_FIT = ("model", "classes", "factors", "origin", "unit", "level", "probe")
 
 
@@ -65,7 +66,8 @@ class CrossValidation:
         self.priority = 0
         self.fit_seconds = self.core_seconds = 0.0
         self.fits_done = self.fits_wanted = 0
-        self.fits_put_off = 0  # about how many more the folds that haven't been asked for would take
+        self._fits_put_off = 0  # about how many more the folds that haven't been asked for would take
+        self._timed: dict[bool, list[float]] = {True: [], False: []}  # core-seconds of the pilots, and of the others
         self.settings: dict[str, float] = {}  # what the pilots chose
         self._found: dict[int, dict[str, float]] = {}  # by the encoders, in each fold
         self._open: list[Future[State]] = []
@@ -107,6 +109,15 @@ class CrossValidation:
         """Ends the jobs under way, and starts no more. Whoever waits for them gets a CancelledError."""
         self._is_abandoned = True
         self._abort()
+
+    @property
+    def core_seconds_left(self) -> float | None:
+        """About what all of its folds still need, once a fit has shown its pace."""
+        pilots, others = self._timed[True], self._timed[False]
+        if not pilots and not others:
+            return None
+        pace = median(others) if others else FIT_PER_PILOT * median(pilots)
+        return pace * (self.fits_wanted + self._fits_put_off - self.fits_done)
 
     def predictions(self, folds: Sequence[int] | None = None) -> Predictions:
         """OOF predictions, of all folds or of some."""
@@ -179,7 +190,7 @@ class CrossValidation:
         pilots = self._pilots(sorted({job.fold for job in jobs}))
         bag_counts = [self._bag_count(job) for job in jobs]
         self.fits_done, self.fits_wanted = 0, len(pilots) + sum(bag_counts)
-        self.fits_put_off = max(len(self.data.folds) - len(jobs), 0) * max(bag_counts, default=0)
+        self._fits_put_off = max(len(self.data.folds) - len(jobs), 0) * max(bag_counts, default=0)
         chosen = {job.fold: result["settings"] for job, result in self._results(pilots)}
         bagged = []
         for job, count in zip(jobs, bag_counts):
@@ -238,6 +249,7 @@ class CrossValidation:
         self._cache.put(self._kept_under, job.checkpoint, pickle.dumps(result))
         self.fit_seconds += result["seconds"]
         self.core_seconds += result["core_seconds"]
+        self._timed[job.pilot].append(result["core_seconds"])
         self.fits_done += 1
 
     def _note_outside(self, found: State) -> None:

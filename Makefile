@@ -1,4 +1,7 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
+# AutoGluon has no build for ours.
+AUTOGLUON_PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
@@ -6,17 +9,15 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+.venv/.installed: pyproject.toml constraints.txt .python-version
+	test -x $(BIN)/python$(VERSION) || $(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 	$(INSTALL) --editable ".[dask,team,demo,dev]"
 	CMAKE_POLICY_VERSION_MINIMUM=3.5 MAKEFLAGS=.DEFAULT_GOAL=xlearn_api_shared $(INSTALL) xlearn \
 		|| echo "xlearn can't be built here (it needs x86, cmake and a C++ compiler), so FFM candidates are passed over."
 	touch $@
 
-# pip installs torch, as it heeds a machine's choice of build; uv would always take the one for CUDA.
 .venv/.torch: .venv/.installed
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch
 	$(INSTALL) --editable ".[torch]"
 	touch $@
 
@@ -40,7 +41,7 @@ bench: setup
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA)) $(ONLY)
 
 .venv-autogluon/.installed:
-	$(PYTHON) -m venv .venv-autogluon
+	$(AUTOGLUON_PYTHON) -m venv .venv-autogluon
 	.venv-autogluon/bin/pip install --quiet torch==2.13.0 "autogluon.tabular[lightgbm,xgboost,catboost,fastai]==1.6.3" pyarrow
 	touch $@
 

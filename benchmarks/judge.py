@@ -39,7 +39,7 @@ def script(target, folds, predictions):
     kind, stacked = target.task.kind, np.hstack(predictions).astype(np.float64)
     features = {"binary": special.logit, "multiclass": np.log, "regression": np.asarray}[kind](stacked)
     features = (features - features.mean(0)) / features.std(0)
-    model = linear_model.Ridge(PENALTY) if kind == "regression" else linear_model.LogisticRegression(C=1 / PENALTY)
+    model = linear_model.Ridge(PENALTY) if kind == "regression" else linear_model.LogisticRegression(alpha=PENALTY)
     scoring = {"binary": "roc_auc", "multiclass": "neg_log_loss", "regression": "neg_root_mean_squared_error"}[kind]
     if target.weight is None:
         score = model_selection.cross_val_score(model, features, target.y, cv=folds, scoring=scoring).mean()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,6 @@ from harness.core.target import Labels
 from harness.parts.matrix import Feature, Matrix, as_float32
 from harness.parts.part import Context, Part, State
 from harness.tables.cells import CATEGORY, NUMBER, TEXT, typed_kinds
-
-Made = TypeVar("Made")
 
 
 def matching(names: Iterable[str], patterns: str | Sequence[str]) -> list[str]:
@@ -115,7 +113,9 @@ class Encoder(Part):
         return {}
 
 
-def shared(encoder: Encoder, frame: pd.DataFrame, target: Labels, context: Context, make: Callable[[], Made]) -> Made:
+def shared[Made](
+    encoder: Encoder, frame: pd.DataFrame, target: Labels, context: Context, make: Callable[[], Made]
+) -> Made:
     """What `make` gives. It is made only once for all candidates with such an encoder on these rows."""
     cells = [column.array.codes if column.dtype == "category" else column.to_numpy() for _, column in frame.items()]
     key = hash_of(type(encoder), encoder.get_params(), list(frame), *cells, *vars(target.take(slice(None))).values())

@@ -96,7 +96,7 @@ class Count(ColumnEncoder):
         codes = level_codes(fitted, column)
         if len(fitted["counts"]) < self.min_levels:
             return Matrix(len(column), [codes.astype(np.float32)])
-        counts = np.append(1, fitted["counts"]).astype(np.float32)
+        counts = np.insert(fitted["counts"], 0, 1).astype(np.float32)
         return Matrix(len(column), [(np.log(counts) if self.log else counts)[codes]])
 
 

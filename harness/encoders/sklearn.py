@@ -131,7 +131,7 @@ def _features(transformer: Any, columns: list[str], width: int) -> list[Feature]
 
     try:
         names = [str(name) for name in transformer.get_feature_names_out()]
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         names = []
     label = type(transformer).__name__
     names = names if len(names) == width else [f"{label}[{place}]" for place in range(width)]

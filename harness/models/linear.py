@@ -47,7 +47,8 @@ class _Penalized(Model):
         options = {"max_iter": self.max_iter, "warm_start": True}
         if task.kind != "regression":
             estimator = previous or linear_model.LogisticRegression(solver="newton-cg", **options)
-            return estimator.set_params(C=strength)
+            has_alpha = hasattr(estimator, "alpha")  # from scikit-learn 1.10, which warns of C
+            return estimator.set_params(alpha=1 / strength) if has_alpha else estimator.set_params(C=strength)
         power = {"poisson": 1, "tweedie": task.power}.get(task.loss, 0)
         estimator = previous or linear_model.TweedieRegressor(power=power, **options)
         return estimator.set_params(alpha=1 / (strength * rows))

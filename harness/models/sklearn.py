@@ -173,7 +173,7 @@ class Sklearn(Model):
         for select in selectors:
             try:
                 picked, picked_outside = set(select(table)), set(select(with_integers))
-            except (KeyError, ValueError):  # it is written for the columns that an earlier step makes
+            except KeyError, ValueError:  # it is written for the columns that an earlier step makes
                 continue
             differing = sorted(picked ^ picked_outside, key=str)
             if differing:

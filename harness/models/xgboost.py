@@ -28,9 +28,9 @@ _OF_TASK = {
 }
 _OBJECTIVES = {
     "reg:squarederror reg:linear": objectives.MEAN,
-    "reg:absoluteerror reg:quantileerror reg:expectileerror": objectives.QUANTILE,
+    "reg:absoluteerror reg:quantileerror reg:expectileerror reg:normal": objectives.QUANTILE,
     "reg:pseudohubererror": objectives.ROBUST,
-    "reg:squaredlogerror": objectives.RELATIVE,
+    "reg:squaredlog1perror reg:squaredlogerror": objectives.RELATIVE,
     "count:poisson reg:tweedie reg:gamma": objectives.LOG,
     "binary:logistic binary:logitraw": objectives.LOGIT,
     "reg:logistic": objectives.SHARE,
@@ -146,6 +146,7 @@ class XGBoost(Booster):
         with self.refusals(xgboost.core.XGBoostError):
             rows, options = data(features, target), {}
             form["link"] = "logit" if parameters["objective"] == "binary:logitraw" else None
+            form["with_variance"] = parameters["objective"] == "reg:normal"
             function = parameters["objective"]
             if callable(function):
                 own = objectives.native_form(function, target)
@@ -212,6 +213,8 @@ class XGBoost(Booster):
                 values = booster.predict(xgboost.DMatrix(table, nthread=threads), output_margin=bool(link))
             else:
                 values = booster.inplace_predict(table, predict_type="margin" if link else "value")
+            if state.get("with_variance"):
+                values = values[:, 0]
             return objectives.from_raw(as_outputs(values), link or "identity", task)
 
         return predict

@@ -75,7 +75,7 @@ def tags_of(estimator: Any) -> Any:
 
     try:
         return get_tags(estimator)
-    except (AttributeError, TypeError):
+    except AttributeError, TypeError:
         return get_tags(BaseEstimator())
 
 

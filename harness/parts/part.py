@@ -5,7 +5,7 @@ import inspect
 import pickle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from harness.core.target import KINDS, Task
 from harness.parts.docstrings import with_inherited_args
 
 State = dict[str, Any]
-Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Context:
     def __post_init__(self) -> None:
         object.__setattr__(self, "rng", np.random.default_rng(self.seed))
 
-    def once(self, key: str, make: Callable[[], Made]) -> Made:
+    def once[Made](self, key: str, make: Callable[[], Made]) -> Made:
         """What `make` gives, or gave before for this key and seed, in any fit of any candidate on this table.
 
         Args:

@@ -157,7 +157,7 @@ def tuned_source(original: Named, tuned: Candidate, params: Mapping[str, Any], d
 
 def write_as_vetted(root: Path, name: str, source: str, recipe: bytes | None) -> Path:
     """Writes the source if that still gives the pickled `recipe`, and else a file that loads the recipe."""
-    if recipe is None or _gives(root, source, recipe):
+    if recipe is None or usercode.has_lost_code(recipe) or _gives(root, source, recipe):
         return write_candidate(root, name, source)
     kept = f"recipe-{hash_of(recipe)[:8]}.pkl"
     write_whole(root / "candidates" / kept, recipe, durable=True)

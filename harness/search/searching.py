@@ -74,7 +74,7 @@ class _Search:
 
     def _owed(self, applicant: Applicant, cost: float) -> float:
         """The core-seconds that it still needs: by its own pace, once a fit has shown that."""
-        left = applicant.training and applicant.training.core_seconds_left
+        left = applicant.training.core_seconds_left if applicant.training else None
         return cost if left is None else left
 
     def _drop_hopeless(self) -> None:

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,9 +13,6 @@ from harness.core.ordering import unit_ranks
 from harness.core.predictions import Predictions
 from harness.core.target import Labels, per_exposure, times_exposure
 from harness.selection.scoring import Score, Scorer
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Problem:
@@ -68,13 +64,13 @@ class Problem:
         constant = np.broadcast_to(level.astype(self.task.dtype)[:, None], (len(level), len(rates)))
         return self.score_rates(constant, range(len(self.spans)))
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map[Item, Result](self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Runs on threads where arrays are long enough for numpy to spend its time outside the GIL."""
         if len(self.rows) * self.task.outputs < 100_000:
             return [function(item) for item in items]
         return list(_threads().map(function, items))
 
-    def meanwhile(self, function: Callable[[], Result]) -> Future[Result]:
+    def meanwhile[Result](self, function: Callable[[], Result]) -> Future[Result]:
         return _threads().submit(function)
 
     def score_rates(self, rates: np.ndarray, folds: Iterable[int]) -> Score:

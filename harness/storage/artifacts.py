@@ -6,10 +6,11 @@ import warnings
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from harness import usercode
 from harness.config import Config
 from harness.core.errors import Damaged, HarnessError
 from harness.core.predictions import Predictions
@@ -18,8 +19,7 @@ from harness.parts.part import State
 from harness.storage import format_1, records
 from harness.storage.ledger import Ledger
 
-OOF, NODE, FITS = "oof.npy", "node.pkl", "models.pkl"
-Loaded = TypeVar("Loaded")
+OOF, NODE, FITS, SOURCE = "oof.npy", "node.pkl", "models.pkl", "candidate.py"
 
 
 class Artifacts:
@@ -43,6 +43,20 @@ class Artifacts:
 
     def node_state(self, attempt: Attempt) -> State:
         """What `Node.stored` gave, in today's form."""
+        state = self._stored_state(attempt)
+        if "recipe" in state:
+            state["recipe"] = self._for_this_python(attempt, state["recipe"])
+        return state
+
+    def source(self, attempt: Attempt) -> str | None:
+        """The text of the file that it was vetted from. An import has none."""
+        path = self._store.fetch(attempt.run_id, SOURCE)
+        return path.read_text("utf-8") if path else None
+
+    def _for_this_python(self, attempt: Attempt, pickled: bytes) -> bytes:
+        return usercode.for_this_python(pickled, lambda: self.source(attempt) or "")
+
+    def _stored_state(self, attempt: Attempt) -> State:
         if not self._store.fetch(attempt.run_id, NODE) and self._store.fetch(attempt.run_id, format_1.RECIPE):
             recipe = self._load(attempt, format_1.RECIPE, _unpickled)
             return format_1.node_state(recipe, attempt, lambda: self.format_1_spelling)
@@ -54,7 +68,7 @@ class Artifacts:
         """Whether its OOF predictions and its node can be read."""
         try:
             self._load(attempt, OOF, lambda path: np.load(path, mmap_mode="r"))
-            self.node_state(attempt)
+            self._stored_state(attempt)
         except Damaged:
             return False
         return True
@@ -65,7 +79,7 @@ class Artifacts:
             fits = remake()
         else:
             try:
-                return self._load(attempt, FITS, _unpickled)
+                return self._stored_fits(attempt)
             except Damaged as damage:
                 fits, keep = _remade_after(damage, remake), True
                 warnings.warn(f"{attempt.candidate}'s {FITS} was damaged, so it was fitted again.", stacklevel=2)
@@ -73,7 +87,15 @@ class Artifacts:
             self._store.put(attempt.run_id, FITS, pickle.dumps(fits))
         return fits
 
-    def _load(self, attempt: Attempt, name: str, read: Callable[[Path], Loaded]) -> Loaded:
+    def _stored_fits(self, attempt: Attempt) -> list[State]:
+        groups = self._load(attempt, FITS, _unpickled)
+        for group in groups:
+            group["encoding"] = self._for_this_python(attempt, group["encoding"])
+            for fit in group["fits"]:
+                fit["model"] = self._for_this_python(attempt, fit["model"])
+        return groups
+
+    def _load[Loaded](self, attempt: Attempt, name: str, read: Callable[[Path], Loaded]) -> Loaded:
         return self._ledger.load(
             attempt.run_id,
             name,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.config import FORMAT, Config
 from harness.core.cache import Cache
@@ -24,7 +24,6 @@ from harness.storage.store import FORMAT_TAG, NAME_TAG, NEXT, OURS, Store
 
 ROWS = "rows.parquet"  # the artifact of the workspace run
 Metrics = Mapping[str, float | Sequence[float] | None]
-Loaded = TypeVar("Loaded")
 
 
 class Ledger:
@@ -52,7 +51,7 @@ class Ledger:
             return f"{runs}/{run_id}?workflowType=machine_learning"
         return f"{runs}?workflowType=machine_learning&viewStateShareKey={display.VIEW}"
 
-    def load(self, run_id: str, name: str, read: Callable[[Path], Loaded], complaint: str) -> Loaded:
+    def load[Loaded](self, run_id: str, name: str, read: Callable[[Path], Loaded], complaint: str) -> Loaded:
         """What `read` makes of an artifact. One that is lost or cut off raises `Damaged`, with `complaint`."""
         for _ in range(2):
             path = self.store.fetch(run_id, name)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import filterfalse, islice
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -28,7 +28,7 @@ from harness.core.files import existing, parts_of
 from harness.tables import layout
 from harness.tables.cells import as_text, from_arrow, usual
 
-Source: TypeAlias = Any  # a path, a pandas or polars frame or series, an Arrow table, or an array
+type Source = Any  # a path, a pandas or polars frame or series, an Arrow table, or an array
 PARQUET, EXCEL, COMPRESSED = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods"), (".gz", ".bz2", ".xz", ".zip")
 SUFFIXES = (".csv", ".tsv", ".txt", ".npy", *COMPRESSED, *PARQUET, *EXCEL)
 UNNAMED = "Unnamed: "

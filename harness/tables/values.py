@@ -23,7 +23,7 @@ from harness.tables.spellings import (
     plain_numbers,
 )
 
-_FIT_FLOAT32 = tuple(map(np.dtype, (bool, np.int8, np.uint8, np.int16)))
+_FIT_FLOAT32 = (np.dtype(bool), np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16))
 _CUSTOMS = {(NUMBER, ","): ".", (DATE, "."): DAY_FIRST}  # the spelling that goes with a delimiter, or a date's mark
 _WRITTEN = {".": "with decimal points", ",": "with decimal commas", DAY_FIRST: "day first", MONTH_FIRST: "month first"}
 _DOUBTS = {
@@ -70,7 +70,7 @@ class Reader:
         if column.kind == DATE:
             dates = self._values(cells, column)
             placeholders = date_readings(pd.Series(column.missing, dtype="str")).either if column.missing else dates[:0]
-            return np.where(np.isin(dates, placeholders), np.datetime64("NaT"), dates)
+            return np.where(np.isin(dates, placeholders), np.array("NaT", dates.dtype), dates)
         if cells.dtype in _FIT_FLOAT32 and not column.missing:
             return cells.to_numpy(np.float32)
         values = self._values(cells, column)

@@ -17,7 +17,7 @@ from harness.recipes.candidate import Candidate
 from harness.training.offsets import Offsetting
 
 FitPredict = Callable[[Any, np.ndarray | None], np.ndarray]  # features, and the offset if it has one → rows × outputs
-Inputs = Sequence[np.ndarray] | np.ndarray  # rows × outputs for each of a candidate's `needs`
+type Inputs = Sequence[np.ndarray] | np.ndarray  # rows × outputs for each of a candidate's `needs`
 
 
 def model_task(task: Task, present: list[int]) -> Task:

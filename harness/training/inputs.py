@@ -92,7 +92,7 @@ def _fill_gaps(predictions: np.ndarray) -> None:
 def _is_whole(path: Path) -> bool:
     try:
         load_inputs(path)
-    except (OSError, ValueError, EOFError):
+    except OSError, ValueError, EOFError:
         return False
     return True
 

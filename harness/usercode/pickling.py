@@ -6,6 +6,7 @@ import io
 import pickle
 import sys
 import types
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from harness.core.errors import UserError
 from harness.core.modules import NO_FILE, is_users, is_users_file
+from harness.usercode import bytecode
 from harness.usercode.contents import Contents
 from harness.usercode.running import IMPORT_STATE
 
@@ -24,6 +26,7 @@ _MOVED = {
     ("harness.core.families", "Family"): ("harness.core.losses", "Loss"),
 }
 _MOVED_MODULES = {"harness.core.families": "harness.core.losses", "harness.parts.usercode": __name__}
+_STAMP = b"\0bytecode of Python "  # follows the pickle, where `pickle` doesn't look, with the version
 
 
 def _with_cache(function: Any, parameters: dict[str, Any]) -> Any:
@@ -58,7 +61,7 @@ def dumps(value: Any, modules: set[str] | None = None) -> bytes:
         try:
             content = io.BytesIO()
             _Pickler(content).dump(value)
-            return content.getvalue()
+            return content.getvalue() + _STAMP + bytecode.PYTHON.encode()
         except (TypeError, pickle.PicklingError) as error:
             raise UserError(f"The candidate holds something that can't be sent to a worker: {error}.") from error
         finally:
@@ -67,12 +70,19 @@ def dumps(value: Any, modules: set[str] | None = None) -> bytes:
 
 
 class _Unpickler(pickle.Unpickler):
+    """Functions that another Python stored are compiled again from `source`, or else refuse to run."""
+
+    def __init__(self, content: bytes, source: str = "") -> None:
+        super().__init__(io.BytesIO(content))
+        self._python, self._source = _python_of(content), source
+        self.has_lost_code = False
+
     def find_class(self, module: str, name: str) -> Any:
         """Our classes that have moved since they were stored are found by their public names."""
         module, name = _MOVED.get((module, name), (_MOVED_MODULES.get(module, module), name))
         try:
             found = super().find_class(module, name)
-        except (ImportError, AttributeError):
+        except ImportError, AttributeError:
             homes = _PUBLIC if module.partition(".")[0] == "harness" else ()
             for public in map(importlib.import_module, homes):
                 if name in public.__all__:
@@ -81,8 +91,44 @@ class _Unpickler(pickle.Unpickler):
         if name in ("_make_skeleton_class", "_make_skeleton_enum"):
             # Given its tracking id, cloudpickle would write the stored code over the notebook's live class.
             return lambda *arguments: found(*arguments[:-2], None, arguments[-1])
+        if name == "_builtin_type":
+            return lambda kind: self._code if kind == "CodeType" else found(kind)
+        if name == "_make_function":
+            return lambda code, *rest: found(self._runnable(code), *rest)
         return found
+
+    def _code(self, *arguments: Any) -> bytecode.Code:
+        stored = bytecode.StoredCode(*arguments)
+        return types.CodeType(*stored) if bytecode.runs_here(stored, self._python) else stored
+
+    def _runnable(self, code: bytecode.Code) -> types.CodeType:
+        if isinstance(code, types.CodeType):
+            return code
+        again = bytecode.compiled_again(code, self._source)
+        self.has_lost_code |= again is None
+        return again or bytecode.refusing(code)
+
+
+def _python_of(content: bytes) -> str | None:
+    _, stamp, version = content[-len(_STAMP) - 8 :].partition(_STAMP)
+    return version.decode() if stamp else None
 
 
 def loads(content: bytes) -> Any:
-    return _Unpickler(io.BytesIO(content)).load()
+    return _Unpickler(content).load()
+
+
+def for_this_python(content: bytes, source: Callable[[], str]) -> bytes:
+    """The pickle, with its functions compiled again if another Python stored it and `source` has them all."""
+    if _python_of(content) == bytecode.PYTHON or b"CodeType" not in content:
+        return content
+    unpickler = _Unpickler(content, source())
+    value = unpickler.load()
+    return content if unpickler.has_lost_code else dumps(value, set())
+
+
+def has_lost_code(content: bytes) -> bool:
+    """Whether it holds functions that can't run on this Python."""
+    unpickler = _Unpickler(content)
+    unpickler.load()
+    return unpickler.has_lost_code

@@ -8,8 +8,7 @@ from harness.prediction.node import Applicant, Node
 from harness.recipes.loading import Named
 from harness.recipes.source import source_or_summary
 from harness.session.workshop import Workshop
-
-SOURCE = "candidate.py"
+from harness.storage.artifacts import SOURCE
 
 
 def applicant_for(named: Named, inputs: Sequence[Node], workshop: Workshop) -> Applicant:

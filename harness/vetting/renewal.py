@@ -11,9 +11,10 @@ from harness.prediction.node import Applicant, Node, with_inputs_from
 from harness.selection.judge import Terms, judge
 from harness.selection.stack import Stack
 from harness.session import Session
+from harness.storage.artifacts import SOURCE
 from harness.storage.history import History
 from harness.vetting import verdicts
-from harness.vetting.applicants import SOURCE, describe
+from harness.vetting.applicants import describe
 from harness.vetting.leaks import suspicion
 from harness.vetting.trainer import Trainer
 
@@ -104,8 +105,8 @@ class Renewal:
             self.successors[node.run_id] = node
             return None
         describe(applicant, node.name, type(node), inputs, node.attempt.tries)
-        if source := self._session.ledger.store.fetch(node.run_id, SOURCE):
-            applicant.files[SOURCE] = source.read_text("utf-8")
+        if source := self._session.artifacts.source(node.attempt):
+            applicant.files[SOURCE] = source
         return applicant
 
     def _made_with(self, key: str) -> Attempt | None:

@@ -5,13 +5,12 @@ from pathlib import Path
 from harness.core.errors import UserError
 from harness.recipes.source import write_as_vetted
 from harness.session import Session
-from harness.vetting.applicants import SOURCE
 
 
 def write(session: Session, name: str) -> Path:
     attempt = session.ledger.history().named(name)
-    source = session.ledger.store.fetch(attempt.run_id, SOURCE)
+    source = session.artifacts.source(attempt)
     if source is None:
         raise UserError(f"{name} has no source to write: it was imported.")
     pickled = session.artifacts.node_state(attempt).get("recipe")
-    return write_as_vetted(session.root, name, source.read_text("utf-8"), pickled)
+    return write_as_vetted(session.root, name, source, pickled)

@@ -150,7 +150,8 @@ def test_objectives_for_classes(cases, task, model, settings, sparse):
 @pytest.mark.parametrize(
     ("task", "model", "settings", "theirs", "after"),
     [
-        ("binary", models.XGBoost, {"objective": "binary:logitraw"}, None, lambda values: expit(values[:, 1])),
+        ("binary", models.XGBoost, {"objective": "binary:logitraw"}, None, lambda values: values[:, 1]),
+        ("regression", models.XGBoost, {"objective": "reg:normal"}, None, lambda values: values[:, 0]),
         ("binary", models.LightGBM, {"objective": "regression"}, None, lambda values: values[:, 1].clip(0, 1)),
         (
             "binary",
@@ -342,6 +343,8 @@ def test_a_number_declared_a_category_is_split_as_one(model, settings, new_works
         pd.DataFrame({"a": rng.random(3000), "code": code, "y": (code % 2) + rng.random(3000)}), folds=2
     )
     stumps = {"n_estimators": 2, "max_depth": 1, "learning_rate": 1.0, "library_defaults": True}
+    if model is models.XGBoost:
+        stumps["max_cat_to_onehot"] = 4  # by default it splits off one level at a time
     plain, declared = (
         np.corrcoef(out_of_fold(workspace, model(**stumps, **more))[:, 0], code % 2)[0, 1] for more in ({}, settings)
     )

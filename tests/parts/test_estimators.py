@@ -75,7 +75,7 @@ def every_estimator():
                 yield pytest.param(task, estimator_class, settings, id=f"{name}-{task}")
 
 
-@pytest.mark.parametrize(("task", "estimator_class", "settings"), every_estimator())
+@pytest.mark.parametrize(("task", "estimator_class", "settings"), list(every_estimator()))
 def test_every_estimator_gives_its_own_numbers_or_fails_as_it_does_outside(cases, task, estimator_class, settings):
     (workspace, table), estimator = cases[task], estimator_class(**settings)
     X = table[["a", "b", "c"]]
@@ -154,7 +154,7 @@ def test_weights_reach_the_model_inside_any_wrapper(weighted, name):
 @pytest.mark.parametrize(
     "estimator",
     [
-        GridSearchCV(LogisticRegression(), {"C": [1]}, cv=2),
+        GridSearchCV(LogisticRegression(), {"alpha": [1]}, cv=2),
         GridSearchCV(CatBoostClassifier(verbose=0), {"iterations": [30]}, cv=2),
         ensemble.AdaBoostClassifier(),
         ensemble.BaggingClassifier(KNeighborsClassifier()),
@@ -184,7 +184,7 @@ def test_weights_are_never_dropped_in_silence(weighted, estimator):
 
 def test_groups_reach_a_splitter_that_asks_for_them(new_workspace):
     workspace = new_workspace(TABLE.assign(g=TABLE.index // 3), group="g", folds=2)
-    search = GridSearchCV(LogisticRegression(), {"C": [0.1, 1]}, cv=GroupKFold(2))
+    search = GridSearchCV(LogisticRegression(), {"alpha": [0.1, 1]}, cv=GroupKFold(2))
     assert gini(TABLE["y"], out_of_fold(workspace, search)) > 0.4
 
 

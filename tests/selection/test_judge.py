@@ -50,7 +50,7 @@ def test_cv_gini_equals_converged_scikit_learn(rows, penalty, weighted):
     problem, columns, folds = setup(y, logits, weight=weight if weighted else None)
 
     def expected(features):
-        model, scores = (linear_model.LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-12), [])
+        model, scores = (linear_model.LogisticRegression(alpha=penalty, solver="newton-cholesky", tol=1e-12), [])
         for training, held in folds.split():
             model.fit(features[training], y[training], weight[training] / weight.mean())
             scores.append(gini(y[held], model.decision_function(features[held]), sample_weight=weight[held]))

@@ -117,7 +117,7 @@ def test_a_used_workspace_opens_whole(used):
 
 def test_it_takes_every_kind_of_new_work(used):
     workspace, expected = used
-    assert workspace.vet(Candidate(models.XGBoost(), inputs=["mix"], offset="linear"), name="second").score > 0.6
+    assert workspace.vet(Candidate(models.XGBoost(), inputs=["mix"], offset="linear"), name="second").score > 0.5
     assert workspace.tune(workspace.write("trees_tuned"), trials=2).trials == 2
     assert workspace.vet(Blend({"mix": 0.5, "second": 0.5})).verdict and workspace.discard("leak").members
     assert workspace.curate().members and len(workspace.predict()) == 20

@@ -200,7 +200,7 @@ def reference(request, new_workspace):
     )
 
 
-@pytest.mark.parametrize(("train_as", "test_as"), zip(SAVES, [*list(SAVES)[4:], *list(SAVES)[:4]]))
+@pytest.mark.parametrize(("train_as", "test_as"), list(zip(SAVES, [*list(SAVES)[4:], *list(SAVES)[:4]])))
 def test_training_test_and_oof_files_may_each_be_saved_any_way(train_as, test_as, reference, new_workspace, tmp_path):
     train, test, options, oof, expected = reference
     workspace = new_workspace(saved(train, train_as, tmp_path), test=saved(test, test_as, tmp_path), **options)

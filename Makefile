@@ -24,7 +24,9 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/python -m harness.demo
 
+# The tests start hundreds of processes, which would each compile the source where PYTHONDONTWRITEBYTECODE is set.
 test: .venv/.torch
+	$(BIN)/python -m compileall -q harness
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: setup

@@ -42,7 +42,10 @@ def _may_copy(column: pd.Series, target: Labels) -> bool:
 def _copies(column: pd.Series, target: Labels) -> bool:
     if target.task.kind == "regression":
         varies = column.dtype.kind == "f" and column.notna().all() and column.min() < column.max()
-        return varies and abs(np.corrcoef(column, target.y)[0, 1]) > 1 - 1e-9
+        if not varies:
+            return False
+        scaled = column.to_numpy(np.float64) / column.abs().max()  # or the square of a huge value would overflow
+        return abs(np.corrcoef(scaled, target.y)[0, 1]) > 1 - 1e-9
     codes, values = pd.factorize(column, use_na_sentinel=False)
     return len(values) == len(np.unique(target.y)) == len(np.unique(codes.astype(np.int64) * 128 + target.y))
 

@@ -13,6 +13,7 @@ A formula is plain data, so that a stored one outlives any class of ours. It is 
 A key is a formula whose values are taken as levels.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,7 @@ from harness.parts.matrix import as_float32, binned, origin_of, quantile_edges
 
 Formula = Any
 KEY_BINS = 10
+_LIKE_A_FORMULA = re.compile(r" (?:[-+*/×]|by) |[()]")
 
 
 def combined(operation: str, left: Formula, right: Formula, sign: int) -> Formula:
@@ -51,7 +53,7 @@ def inverted(formula: Formula) -> Formula:
 
 
 def name_of(formula: Formula) -> str:
-    """As a person would write it, such as `debt / income`."""
+    """As a person would write it, such as `debt / income`. A column whose name reads as a formula is quoted."""
     match formula:
         case ("sum", terms):
             added, taken = _by_sign(terms)
@@ -60,14 +62,14 @@ def name_of(formula: Formula) -> str:
             above, below = _by_sign(terms)
             return " / ".join([" * ".join(above), *below])
         case ("digit" | "round" as operation, column, place):
-            return f"{operation}({column}, {10.0**place:g})"
+            return f"{operation}({name_of(column)}, {10.0**place:g})"
         case ("cross", *keys):
             return " × ".join(map(name_of, keys))
         case ("mean" | "spread" as operation, measured, key):
             return f"{operation}({name_of(measured)} by {name_of(key)})"
         case (operation, inner):
             return f"{operation}({name_of(inner)})"
-    return str(formula)
+    return f"`{formula}`" if _LIKE_A_FORMULA.search(formula) else formula
 
 
 def _by_sign(terms: tuple[tuple[Formula, int], ...]) -> tuple[list[str], list[str]]:

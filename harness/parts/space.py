@@ -16,6 +16,7 @@ from harness.parts.ranks import fit_ranks, normal_scores
 MOST_LEVELS, MOST_INPUTS, MOST_AXES = 16, 150, 40
 SAMPLE_ROWS, BATCH_ROWS, STEPS = 20_000, 320, 50
 LEAST_NOISE, MOST_NOISE = 0.003, 100.0  # of the kernel's variance; with less, float32 can't factor it
+PERIODS = 12  # into which the training time is cut, to find the columns that tell it
 STRETCH_RATE, TURN_RATE, NOISE_RATE = 0.15, 0.04, 0.15
 
 
@@ -46,6 +47,9 @@ def fit_space(matrix: Matrix, target: Labels, seed: int) -> State:
     table = _flat(sample, state)
     state["inputs"] = _most_telling(table, labels)
     inputs = _dense(table[:, state["inputs"]])
+    if target.time is not None:
+        lasting = _not_clocks(inputs, target.time[rows])
+        state["inputs"], inputs = state["inputs"][lasting], inputs[:, lasting]
     state["centre"] = inputs.mean(axis=0)
     inputs -= state["centre"]
     weight = np.ones(len(rows)) if target.weight is None else target.weight[rows]
@@ -83,6 +87,18 @@ def _most_telling(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The places of the columns to use: all, or of too many, those that covary most with the labels."""
     covariance = np.square(table.T @ (labels - labels.mean(axis=0))).sum(axis=1)
     return np.sort(np.argsort(-covariance, kind="stable")[:MOST_INPUTS])
+
+
+def _not_clocks(inputs: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """A mask of the columns that vary more within periods than between them; of all, if there is none.
+
+    Rows of one day have like labels, so a column that tells the day would win, and be of no use on later rows.
+    """
+    centred = inputs - inputs.mean(axis=0)
+    periods = np.array_split(np.argsort(time, kind="stable"), min(PERIODS, len(time)))
+    between = sum(len(rows) * np.square(centred[rows].mean(axis=0)) for rows in periods)
+    lasting = between < np.square(centred).sum(axis=0) / 2
+    return lasting if lasting.any() else ~lasting
 
 
 class _Adam:

@@ -198,3 +198,8 @@ def test_random_formulas_are_distinct_and_help_shallow_trees():
     matrix = fit_encoders([encoders.RandomFormulas(count=60)], frame, Labels(Task("binary"), y), Context(), 1)[1]
     assert len({feature.name for feature in matrix.features[:60]}) == 60
     assert max(abs(gini(y, np.nan_to_num(column))) for column in matrix.numbers[:60]) > 0.9
+
+
+def test_a_column_named_like_a_formula_is_quoted():
+    assert name_of(combined("product", "a - b", "hours-per-week", -1)) == "`a - b` / hours-per-week"
+    assert name_of(("round", "size (cm)", 1)) == "round(`size (cm)`, 10)"

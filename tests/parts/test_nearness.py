@@ -96,3 +96,11 @@ def test_neighbours_come_from_earlier_rows():
     time = np.arange(2000)
     nearest = neighbours(hills(2000)[0], time.astype(float), time=time)[0]["neighbours(1)"] + time.mean()
     assert nearest[:150].isna().all() and (nearest[200:] < time[200:]).all()
+
+
+def test_columns_that_tell_the_day_dont_spoil_later_rows():
+    rng, day = np.random.default_rng(0), np.arange(2000) // 8
+    a, b = rng.normal(size=(2, 2000))
+    values, y = np.column_stack([a, b, day, day // 30]), a * b + rng.normal(size=250)[day]
+    _, predict = fitted(models.Kernel(), values[:1600], Labels(Task("squared"), y[:1600], time=day[:1600]))
+    assert np.sqrt(np.mean(np.square(predict(values[1600:])[:, 0] - (a * b)[1600:]))) < 0.4

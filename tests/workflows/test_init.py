@@ -124,3 +124,10 @@ def test_a_changed_training_file(new_workspace, tmp_path):
     assert Workspace.init(path=workspace.root, new=True).vet(TREES).stack_before is None
     (workspace.root / "harness.1.toml").replace(workspace.root / "harness.toml")
     assert len(workspace.predict(TABLE, version=1)) == 1200
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_huge_copy_of_the_target_is_left_out(new_workspace):
+    table = make_table(300, task="regression")
+    workspace = new_workspace(table.assign(copy=table["y"] * 1e200))
+    assert "copy" not in workspace.understood.config.columns

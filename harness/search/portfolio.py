@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from harness import encoders, models, resamplers
 from harness.core.errors import NotApplicable
 from harness.dataset.training_data import TrainingData
-from harness.models.booster import MOST_ROUNDS, Booster
+from harness.models.booster import MOST_ROUNDS, Booster, default_rate
 from harness.recipes.candidate import Candidate
 
 ROWS_TIMES_ROUNDS = 3e7  # a booster's first try; a strong signal would keep it learning for thousands of rounds
 SLOWER = {"strong_signal": 1.8, "weak_signal": 0.7}  # for a booster that chooses its own rounds
+HURRIED_RATE = 0.2  # the most that hurry raises a learning rate to
 _READS_TEXT = (encoders.Words, encoders.TextScores)
 
 
@@ -29,6 +30,7 @@ class Prospect:
     entry: dict[str, Any]
     rows: int
     cells: float  # in millions, times the outputs
+    share_of_rounds: float = 1.0  # of those that its entry's cost is for
 
     @property
     def family(self) -> str:
@@ -43,11 +45,27 @@ class Prospect:
 
     def cost(self, traits: set[str]) -> float:
         """Core-seconds, at the portfolio's reference speed."""
-        model = self.candidate.model
         by_cell = self.entry["cost"] * self.cells
-        if isinstance(model, Booster) and model.needs_pilot:
-            by_cell *= _factor(SLOWER, traits)
-        return by_cell + self.entry.get("by_row", 0) * self.rows / 10_000 + self.entry.get("start", 0.1)
+        if self._chooses_its_rounds:
+            by_cell *= _factor(SLOWER, traits) * self.share_of_rounds**0.8  # binning takes as long as ever
+        by_row = self.entry.get("by_row", 0) + (self.entry.get("text_by_row", 0) if "text" in traits else 0)
+        return by_cell + by_row * self.rows / 10_000 + self.entry.get("start", 0.1)
+
+    @property
+    def _chooses_its_rounds(self) -> bool:
+        return isinstance(self.candidate.model, Booster) and self.candidate.model.needs_pilot
+
+    def hurried(self) -> "Prospect":
+        """A booster in up to twice as large steps, and so in fewer: a little worse, at about half the cost."""
+        if not self._chooses_its_rounds or self.share_of_rounds < 1:
+            return self
+        settings = self.candidate.model.get_params()
+        rate = settings.get("learning_rate", default_rate(self.rows))
+        faster = min(2 * rate, HURRIED_RATE)
+        rounds = round(settings["max_rounds"] * rate / faster)
+        candidate = self.candidate.with_params({"model__learning_rate": faster, "model__max_rounds": rounds})
+        space = {path: bounds for path, bounds in self.candidate.space.items() if path != "model__learning_rate"}
+        return replace(self, candidate=replace(candidate, space=space), share_of_rounds=rate / faster)
 
 
 def _factor(factors: dict[str, float], traits: set[str]) -> float:

@@ -15,14 +15,17 @@ from harness.training.jobs import seed_of
 from harness.vetting.applicants import applicant_for
 
 MOST_DRAWS = 20  # of a variation that hasn't been tried
-SAFETY = 4  # until something has been timed here, a cost may be this many times its estimate
+SAFETY, FIRST_SAFETY = 1.25, 4  # a cost may be this many times its estimate; the second, until something is timed
 VARIATION = 12  # the worth of varying a candidate that is the whole stack
+LARGE_SHARE = 0.2  # of a search's time; a booster that would take more is hurried
 Proposal = tuple[Applicant, float]  # with its cost in core-seconds
 
 
-def _slowness(timed: list[tuple[str, float, float]], usual: float) -> float:
-    """Measured over expected seconds. `usual` counts as a few seconds' evidence, so that one short fit says little."""
-    return (sum(measured for _, measured, _ in timed) + 4 * usual) / (sum(expected for *_, expected in timed) + 4)
+def _slowness(timed: list[tuple[str, float, float]], usual: float, evidence: float) -> float:
+    """Measured over expected seconds. `usual` counts as that many seconds of `evidence`."""
+    measured_in_all = sum(measured for _, measured, _ in timed)
+    expected_in_all = sum(expected for *_, expected in timed)
+    return (measured_in_all + evidence * usual) / (expected_in_all + evidence)
 
 
 class Proposer:
@@ -39,32 +42,43 @@ class Proposer:
         self.drawn = {prospect.name: len(self._of(prospect)) for prospect in self.prospects}
         self.rng = np.random.default_rng(seed_of(session.config.seed, len(self.attempts)))
         self.has_surveyed = False
+        self.unjudged: dict[str, float] = {}  # core-seconds of a candidate that has trained, and awaits its verdict
 
     def _has_been_tried(self, prospect: Prospect) -> bool:
         """On the table as it is now: once a column has changed, the same recipe is another candidate."""
         applicant = self._applicant(prospect.name, prospect.candidate) if self._of(prospect) else None
         return applicant is not None and applicant.attempt.key in self.proposed
 
-    def survey(self, oof: np.ndarray) -> None:
-        """Learns the table's further traits from a model's OOF predictions."""
+    def survey(self, oof: np.ndarray, core_seconds: float) -> None:
+        """Learns the table's further traits from a model's OOF predictions, and fits boosters to the time left."""
         self.traits |= survey.traits_of_residuals(self.session.tables.data, oof)
         self.has_surveyed = True
+        by_worth = sorted(self.untried, key=lambda one: -one.worth(self.traits))
+        self._hurry(by_worth[1:], over=LARGE_SHARE * core_seconds)  # the worthiest may take all that it needs
+
+    def _hurry(self, prospects: list[Prospect], over: float) -> None:
+        """Those of them that would cost `over` so many core-seconds."""
+        costs = self._costs()
+        hurried = {one: one.hurried() for one in prospects if costs[one.name] > over}
+        self.prospects = [hurried.get(one, one) for one in self.prospects]
+        self.untried = [hurried.get(one, one) for one in self.untried]
 
     def _of(self, prospect: Prospect) -> list[Attempt]:
         return [one for one in self.attempts if one.candidate.partition("~")[0].partition("-")[0] == prospect.name]
 
     def _measured(self, prospect: Prospect) -> list[float]:
-        return [one.core_seconds for one in self._of(prospect) if one.core_seconds and one.verdict]
+        judged = [one.core_seconds for one in self._of(prospect) if one.verdict]
+        return [seconds for seconds in (*judged, self.unjudged.get(prospect.name)) if seconds]
 
     def _costs(self) -> dict[str, float]:
         """Core-seconds: as measured for a prospect, or else scaled by how others have turned out, its kin first."""
         measured = {prospect.name: self._measured(prospect) for prospect in self.prospects}
         expected = {prospect.name: prospect.cost(self.traits) for prospect in self.prospects}
         timed = [(one.family, seconds, expected[one.name]) for one in self.prospects for seconds in measured[one.name]]
-        usual, costs = _slowness(timed, 1.0), {}
+        usual, costs = _slowness(timed, 1.0, evidence=0.3), {}
         for prospect in self.prospects:
             of_kin = [one for one in timed if one[0] == prospect.family]
-            costs[prospect.name] = expected[prospect.name] * _slowness(of_kin, usual)
+            costs[prospect.name] = expected[prospect.name] * _slowness(of_kin, usual, evidence=4)
             if measured[prospect.name]:
                 costs[prospect.name] = 1.5 * float(np.mean(measured[prospect.name]))  # variations learn more slowly
         return costs
@@ -100,10 +114,12 @@ class Proposer:
 
         The `first` is one that is safely within the time or, failing that, the cheapest.
         """
+        allowed = core_seconds / (FIRST_SAFETY if first else SAFETY)
+        if self.has_surveyed:
+            self._hurry(self.untried, over=allowed)
         costs, weights = self._costs(), self._weights()
         judged = {attempt.candidate for attempt in self.attempts if attempt.verdict}
         ready = [prospect for prospect in self.untried if judged.issuperset(prospect.candidate.needs)]
-        allowed = core_seconds / SAFETY if first else core_seconds
         worths = {one.name: one.worth(self.traits) * self._payoff(one, weights) for one in ready}
         for prospect in self.prospects:
             if prospect not in self.untried and prospect.candidate.space:

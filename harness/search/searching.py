@@ -22,7 +22,7 @@ from harness.training.crossval import CrossValidation
 from harness.vetting import verdicts
 from harness.vetting.trainer import Trainer
 
-STOPGAP = 0.8  # core-seconds that may be spent blind, to keep the workers busy while the table is surveyed
+STOPGAP = 1.0  # core-seconds that may be spent blind, to keep the workers busy while the table is surveyed
 WORTH_A_RACE = 2.0  # core-seconds; a cheaper candidate is simply finished
 
 
@@ -72,6 +72,10 @@ class _Search:
         closing = _closing_seconds(session, len(attempts) + 1) + refits / session.workshop.executor.cores
         return self.deadline - time.time() - closing
 
+    def capacity(self) -> float:
+        """The core-seconds that are left."""
+        return self.time_left() * self.session.workshop.executor.cores
+
     def _owed(self, applicant: Applicant, cost: float) -> float:
         """The core-seconds that it still needs: by its own pace, once a fit has shown that."""
         left = applicant.training.core_seconds_left if applicant.training else None
@@ -79,7 +83,7 @@ class _Search:
 
     def _drop_hopeless(self) -> None:
         """Ends those that can't finish after the ones ahead of them, which get the workers first."""
-        capacity = self.time_left() * self.session.workshop.executor.cores
+        capacity = self.capacity()
         for future, (applicant, cost) in list(self.running.items()):
             still_to_do = self._owed(applicant, cost) * 2 / 3  # its running fits are partly done
             if still_to_do <= capacity or future.done():
@@ -91,15 +95,15 @@ class _Search:
 
     def plan(self) -> None:
         """Keeps the workers' queue full with what can finish."""
-        cores = self.session.workshop.executor.cores
         self._drop_hopeless()
         while len(self.running) <= self.trainer.width:
-            free = self.time_left() * cores - sum(self._owed(*pair) for pair in self.running.values())
+            free = self.capacity() - sum(self._owed(*pair) for pair in self.running.values())
             if not self.proposer.has_surveyed and len(self.running) >= self.trainer.width - 1:
                 if len(self.running) == self.trainer.width or "text" in self.proposer.traits:  # text is never cheap
                     return
                 free = min(free, STOPGAP)
-            proposal = self.proposer.next(free, first=not self.running and not self.proposer.attempts)
+            is_first = not (self.running or self.proposer.attempts or self.proposer.unjudged)
+            proposal = self.proposer.next(free, is_first)
             if proposal is None:
                 return
             applicant, cost = proposal
@@ -115,12 +119,15 @@ class _Search:
         history = self.session.ledger.history()
         self.stack = self.session.stacks.load(history.stack, history)
         if self.stack.members and not self.proposer.has_surveyed:
-            self.proposer.survey(self.stack.problem.in_row_order(self.stack.eta))
+            self.proposer.survey(self.stack.problem.in_row_order(self.stack.eta), self.capacity())
 
     def conclude(self, future: Future[Predictions]) -> None:
         applicant, _ = self.running.pop(future)
-        if not future.exception() and not self.proposer.has_surveyed:
-            self.proposer.survey(future.result().oof)
+        if not future.exception() and applicant.training:
+            # The first of these tells how fast this machine is, which the very next plan must know.
+            self.proposer.unjudged[applicant.attempt.candidate] = applicant.training.core_seconds
+            if not self.proposer.has_surveyed:
+                self.proposer.survey(future.result().oof, self.capacity())
         if len(self.running) < self.trainer.width:
             self.plan()  # before judging, so that the workers never wait
         try:
@@ -132,6 +139,7 @@ class _Search:
             attempt = verdicts.fail(self.session, applicant, error)
         except UserError as error:
             attempt = replace(applicant.attempt, error=str(error))
+        self.proposer.unjudged.clear()
         self.proposer.attempts.append(attempt)
         self.report(attempt)
         self._follow_the_stack()

@@ -69,6 +69,22 @@ def test_an_idea_that_holds_the_stack_is_tried_sooner_and_one_that_failed_later(
     assert payoffs["lgb_neighbours"] > payoffs["lgb_discovered"] == 1 > payoffs["lgb_from_linear"]
 
 
+def test_boosters_take_larger_steps_only_where_time_is_short(new_workspace):
+    workspace = new_workspace(make_table(ROWS))
+    oof = out_of_fold(workspace, QUICK)
+
+    def rates(core_seconds, first_took):
+        with Session(workspace.root) as session:
+            proposer = Proposer(session)
+            proposer.unjudged["first_look"] = first_took
+            proposer.survey(oof, core_seconds)
+        chosen = [one for one in proposer.untried if one.name in ("lgb_from_linear", "xgb_shallow")]
+        return [one.candidate.model.get_params()["learning_rate"] for one in chosen]
+
+    assert rates(50, first_took=0.2) == rates(5000, first_took=60) == [0.06, 0.1]
+    assert rates(50, first_took=60) == [0.12, 0.2]
+
+
 def test_a_race_stops_only_what_is_both_behind_and_nothing_new(new_workspace):
     workspace = new_workspace(make_table(ROWS))
     workspace.vet(LINEAR)

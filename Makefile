@@ -42,9 +42,11 @@ reference: setup
 bench: setup
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA)) $(ONLY)
 
+# With a later plum-dispatch, AutoGluon's fastai networks fail.
 .venv-autogluon/.installed:
 	$(AUTOGLUON_PYTHON) -m venv .venv-autogluon
-	.venv-autogluon/bin/pip install --quiet torch==2.13.0 "autogluon.tabular[lightgbm,xgboost,catboost,fastai]==1.6.3" pyarrow
+	.venv-autogluon/bin/pip install --quiet torch==2.13.0 "autogluon.tabular[lightgbm,xgboost,catboost,fastai]==1.6.3" \
+		pyarrow plum-dispatch==2.10.1
 	touch $@
 
 bench-autogluon: setup .venv-autogluon/.installed

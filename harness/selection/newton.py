@@ -11,6 +11,7 @@ from harness.selection.problem import OofColumn, Problem
 CHUNK_CELLS = 200_000  # a chunk of the design stays in the processor's cache
 MOST_STEPS = 200
 SETTLED = 1e-3  # on the link scale; a last step of this size changes no verdict
+NO_GAIN = 1e-6  # of the summed loss; a step that promises less, and no longer shrinks, follows rounding errors
 LARGE_STEP = 0.3  # on the link scale; beyond it the quadratic model can't be trusted
 
 
@@ -182,11 +183,14 @@ class Design:
         previous, fresh = np.inf, True
         for _ in range(MOST_STEPS):
             steps = self.step(fits, gradient, hessian, penalty)
-            size = np.sqrt(np.abs(np.einsum("fi,fij,fj->f", steps, hessian, steps) / mass).max())
+            promised = np.abs(np.einsum("fi,fij,fj->f", steps, hessian, steps))
+            size = np.sqrt((promised / mass).max())
             stalled = size > 0.3 * previous
             left = size if np.isinf(previous) else size * min(1.0, 2 * size / previous)
             if left < self.tolerance or (stalled and fresh and size < 3e-5):  # the second: float32's own noise
                 return fits - steps
+            if stalled and fresh and promised.max() < NO_GAIN:  # `mass` is tiny where classes are separated
+                return fits
             if stalled and not fresh:
                 hessian, fresh = self._total(fits, uses, self._hessians, self.width, self.width), True
                 continue

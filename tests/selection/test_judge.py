@@ -308,3 +308,17 @@ def test_after_pruning_no_swap_reproduces_the_fit_clearly_better(most):
     kept = set(prune(fit, features.T @ features, 1, most, 1.0))
     swaps = itertools.product(kept, set(range(14)) - kept)
     assert len(kept) == most and loss(kept) < min(loss(kept - {out} | {back}) for out, back in swaps) + 5
+
+
+def test_classes_that_are_all_but_separated_settle_in_few_passes(monkeypatch):
+    rng, y = np.random.default_rng(0), np.arange(1120) % 32
+    target = Labels(Task("multiclass", tuple(map(str, range(32)))), y.astype(np.int8))
+    problem = Problem(target, outer_folds(target, 5, 0), METRICS["logloss"])
+    leads = np.where(y < 4, 16, 7)[:, None] * np.eye(32)[y]
+    shares = [special.softmax(leads + 2 * rng.normal(size=leads.shape), axis=1) for _ in range(2)]
+    passes, gradients = [], newton.Design.gradients
+    monkeypatch.setattr(newton.Design, "gradients", lambda *arguments: passes.append(1) or gradients(*arguments))
+    stack = Stack(problem, [OofColumn(problem, "m", Predictions(one)) for one in shares])
+    pooled = special.softmax(sum(map(np.log, shares)) * 7 / 4, axis=1)  # the best weights, for noise of variance 4
+    assert stack.score.mean == pytest.approx(-np.log(pooled[np.arange(1120), y]).mean(), abs=0.02)
+    assert len(passes) < 60

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import shutil
@@ -7,9 +8,11 @@ from hypothesis import settings
 
 from harness import Workspace
 from harness.storage.local import LocalStore
+from harness.training.workers import shared_pool
 from tests.support import LINEAR, TREES, make_table
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+gc.set_threshold(100_000)  # as the command line does
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -32,6 +35,13 @@ def new_workspace(tmp_path_factory):
         return workspace
 
     return make
+
+
+@pytest.fixture
+def commands_on_one_core(monkeypatch):
+    """Each worker of a new process takes seconds to import its libraries, and small tables need only one."""
+    shared_pool(None)  # this process keeps all of its cores
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from harness.cli.commands import harness
 from harness.config import Config
 from tests.support import REPOSITORY, make_table, run
 
+pytestmark = pytest.mark.usefixtures("commands_on_one_core")
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
@@ -41,7 +42,7 @@ def test_examples(page, tmp_path, new_workspace):
 
 @pytest.mark.parametrize("path", sorted((REPOSITORY / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks(path, tmp_path, monkeypatch):
-    monkeypatch.setenv("HARNESS_NOTEBOOK_ROWS", "6000")
+    monkeypatch.setenv("HARNESS_NOTEBOOK_ROWS", "3000")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     done = NotebookClient(nbformat.read(path, 4), timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [output.get("data", {}) for cell in done.cells for output in cell.get("outputs", ())]

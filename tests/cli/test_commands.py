@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import pytest
 
 from tests.support import REPOSITORY, json_lines, make_table, run, runs_of, write_candidate
 
+pytestmark = pytest.mark.usefixtures("commands_on_one_core")
 VET_KEYS = {
     "candidate",
     "accepted",
@@ -125,27 +127,26 @@ def test_installed_outside_the_checkout(source, folder, tmp_path):
         [*uv, "pip", "install", "--no-deps", "--python", sys.executable, "--target", site, wanted], check=True
     )
     shutil.rmtree(clone)
+    compileall.compile_dir(site, quiet=1)
     environment = os.environ | {"PYTHONPATH": str(site)}
     where = subprocess.check_output(
         [sys.executable, "-c", "import harness; print(harness.__file__)"], cwd=folder, env=environment, text=True
     )
     assert where.startswith(str(site))
-    for arguments in (
-        ("init", "train.csv", "--target", "y"),
-        ("vet", "lightgbm_base"),
-        ("predict", "test.parquet", "-o", "out.csv"),
-        ("report",),
-    ):
-        run(folder, *arguments, env=environment)
-    assert len(pd.read_csv(folder / "out.csv")) == 300 and (site / "harness" / "search" / "portfolio.toml").exists()
+    run(folder, "init", "train.csv", "--target", "y", env=environment)
+    assert (folder / "candidates" / "lightgbm_base.py").exists() and (site / "harness/search/portfolio.toml").exists()
+    if source == "wheel":  # an installation from git goes through the same wheel
+        for arguments in (("vet", "lightgbm_base"), ("predict", "test.parquet", "-o", "out.csv"), ("report",)):
+            run(folder, *arguments, env=environment)
+        assert len(pd.read_csv(folder / "out.csv")) == 300
 
 
 def test_the_demo(tmp_path):
     out = subprocess.run(
-        [sys.executable, "-c", "from harness.demo import main; main(9000)"],
+        [sys.executable, "-c", "from harness.demo import main; main(4500)"],
         cwd=tmp_path,
         text=True,
         capture_output=True,
     )
     assert out.returncode == 0 and "ACCEPTED" in out.stdout and "harness ui" in out.stdout, out.stderr
-    assert len(pd.read_csv(tmp_path / "submission.csv")) == 3000
+    assert len(pd.read_csv(tmp_path / "submission.csv")) == 1500

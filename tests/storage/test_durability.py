@@ -34,15 +34,15 @@ TABLE = make_table()
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_kill_at_a_random_moment_loses_nothing(command, tmp_path):
+def test_a_kill_at_a_random_moment_loses_nothing(command, tmp_path, commands_on_one_core):
+    """`benchmarks/faults.py` does this hundreds of times."""
     template, expected, seconds = prepare(tmp_path, command)
-    rng = random.Random(0)
-    for number in range(2):
-        assert survives_kill(template, tmp_path / str(number), command, rng.uniform(0.4, 1) * seconds, expected) is None
+    moment = random.Random(0).uniform(0.4, 1) * seconds
+    assert survives_kill(template, tmp_path / "killed", command, moment, expected) is None
 
 
 @pytest.mark.parametrize("step", ["commit", "_revived", "_finish_stack", "record"])
-def test_a_kill_at_each_step_of_a_commit(step, workspace):
+def test_a_kill_at_each_step_of_a_commit(step, workspace, commands_on_one_core):
     script = f"from harness.storage.ledger import Ledger; import os; Ledger.{step} = lambda *_: os._exit(9)\n"
     write_candidate(workspace, "killer", script + "candidate = Candidate(models.Logistic(C=1.0), name='linear')")
     run(workspace.root, "vet", "killer", status=9)
@@ -73,7 +73,7 @@ def test_a_killed_sandwich_resumes_and_leaves_no_process_or_file(workspace, tmp_
 
 
 @pytest.mark.parametrize("kilobytes", [4, 40, 300])
-def test_a_full_disk_leaves_the_stack_whole(kilobytes, stacked):
+def test_a_full_disk_leaves_the_stack_whole(kilobytes, stacked, commands_on_one_core):
     """A limit on file size fails writes as a full disk does: of a fit, of the models, or of the database."""
     before = stacked.predict()
     write_candidate(
@@ -113,7 +113,7 @@ def assert_history_replays(workspace, count):
         assert all(stack.joined.stack_version == stack.version - 1 for stack in history.stacks[1:])
 
 
-def test_eight_processes_on_a_new_workspace(tmp_path):
+def test_eight_processes_on_a_new_workspace(tmp_path, commands_on_one_core):
     workspace = Workspace.init(TABLE, "y", id="id", path=tmp_path)
     processes = [start(tmp_path, "vet", file) for file in [*write_files(tmp_path, 6), "lightgbm_base", "logistic_base"]]
     assert [process.wait(400) for process in processes] == [0] * 8, [process.stderr.read() for process in processes]

@@ -117,6 +117,7 @@ def test_teammates_share_a_stack_and_a_study(new_workspace, tmp_path, server, po
     assert SECRET not in str(client.search_runs([one.experiment_id for one in client.search_experiments()]))
 
 
+@pytest.mark.usefixtures("commands_on_one_core")
 def test_eight_processes_in_two_workspaces(new_workspace, tmp_path, server):
     pair = teammates(new_workspace, tmp_path, server, 2)
     processes = [start(pair[place % 2].root, "vet", file) for place, file in enumerate(write_files(tmp_path, 8))]
@@ -141,6 +142,7 @@ def test_nothing_is_missed_past_the_first_page(new_workspace, server, postgres):
     assert (workspace.status().version, workspace.status().holdout_looks) == (1, 1100)
 
 
+@pytest.mark.usefixtures("commands_on_one_core")
 def test_a_server_that_goes_down_costs_no_finished_fit(new_workspace, postgres, server, server_folder):
     port = free_port()
     workspace = new_workspace(tracking_uri=f"http://127.0.0.1:{port}", seed=4)

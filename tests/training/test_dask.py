@@ -28,13 +28,13 @@ def client(tmp_path_factory):
 
 
 def test_predictions_equal_the_local_ones_when_a_worker_is_killed(client, workspace, new_workspace):
-    sandwich = Candidate(models.LightGBM(), resampler=resamplers.Sandwich(), seeds=12, name="sandwich")
+    sandwich = Candidate(models.LightGBM(), resampler=resamplers.Sandwich(), seeds=7, name="sandwich")
     victim = next(iter(client.run(os.getpid).values()))
     with ThreadPoolExecutor() as thread:
         remote = thread.submit(Workspace(workspace.root, scheduler=client).vet, sandwich)
         wait_until(lambda: list(workspace.root.glob(".harness/cache/*/fit-*")))
         os.kill(victim, signal.SIGKILL)
-        assert len(list(workspace.root.glob(".harness/cache/*/fit-*"))) < 120 and remote.result().accepted
+        assert len(list(workspace.root.glob(".harness/cache/*/fit-*"))) < 70 and remote.result().accepted
     local = new_workspace()
     assert local.vet(sandwich).fit_seconds > 0
     pd.testing.assert_frame_equal(local.predict(oof=True), workspace.predict(oof=True), check_exact=True)

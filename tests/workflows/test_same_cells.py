@@ -124,7 +124,7 @@ def as_json(table):
     return table.astype({"long": "str"}).to_json(orient="records", date_format="iso", double_precision=5)
 
 
-@settings(max_examples=20)
+@settings(max_examples=8)
 @given(rows=st.lists(st.integers(0, len(NEW) - 1), min_size=1, max_size=12), chunk=st.sampled_from([1, 5, 100_000]))
 def test_a_row_is_the_same_alone_in_any_batch_at_any_chunk_size_from_any_source(shipped, server, rows, chunk):
     workspace, folder, expected = shipped

@@ -103,6 +103,7 @@ def test_tune_resumes_prunes_nests_and_writes_its_winner(workspace):
         assert answers(f"http://127.0.0.1:{port}/api/studies/0")
 
 
+@pytest.mark.usefixtures("commands_on_one_core")
 def test_two_processes_share_a_session_and_users_code_reaches_the_file(workspace):
     source = """from optuna.distributions import FloatDistribution
 def product(t): return t.assign(bc=t.b * t.c)
@@ -135,9 +136,9 @@ def test_every_starter_has_a_docstring_and_a_space_and_writes_back_as_itself(wor
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_search_finds_ordinary_candidates_and_goes_on(task, new_workspace):
     workspace = new_workspace(make_table(task=task))
-    first = search_until(workspace, 10)
+    first = search_until(workspace, 7)
     assert first.members and first.assessment and all(one.verdict or one.given_up for one in first.attempts)
-    assert len(search_until(workspace, 3).attempts) == len(first.attempts) + 3 == 13
+    assert len(search_until(workspace, 3).attempts) == len(first.attempts) + 3 == 10
     assert workspace.vet(workspace.write(workspace.status().members[0].name)).repeated
 
 

@@ -12,6 +12,7 @@ ON_REQUEST = (
     "pools",
     "levels",
     "discovery",
+    "endgame",
     "starters",
     "real_tables",
     "rounds",

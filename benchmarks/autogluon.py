@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from benchmarks.measure import HERE, RESULTS, harness
-from benchmarks.tables import EIGHTEEN, SET_ASIDE, real
+from benchmarks.tables import ALSO_TUNED_ON, EIGHTEEN, SET_ASIDE, real
 
 LONG = ("clothing_reviews", "covertype_15k", "california_housing", "protein", "porto_119k")  # also given 600 s
 OTHERS = ("nycflights_delay", "fremtpl2")  # two larger tables
@@ -83,7 +83,7 @@ def compare(bench, table, ours, theirs):
 
 
 def run(bench):
-    groups = {"the eighteen": EIGHTEEN, "set aside": SET_ASIDE}
+    groups = {"the eighteen": EIGHTEEN, "set aside": SET_ASIDE, "also tuned on": ALSO_TUNED_ON}
     found = {name: pd.DataFrame([compare(bench, one, 30, 120) for one in tables]) for name, tables in groups.items()}
     for name, rows in found.items():
         leads = rows["lead_in_se"]
@@ -103,7 +103,7 @@ def others(bench):
 
 
 def _draw(found):
-    figure = Figure(figsize=(7, 6.5), layout="constrained")
+    figure = Figure(figsize=(7, 7), layout="constrained")
     panels = figure.subplots(len(found), sharex=True, height_ratios=[len(rows) for rows in found.values()])
     for axes, (name, rows) in zip(panels, found.items()):
         rows = rows.sort_values("less_error")

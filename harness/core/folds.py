@@ -25,7 +25,7 @@ class Folds:
         return int(self.of_row.max()) + 1
 
     def training(self, fold: int) -> np.ndarray:
-        """With time folds, `len(folds)` names the refit on all rows."""
+        """`len(folds)` names the fit on all rows."""
         allowed = self.of_row < fold if self.by_time else self.of_row != fold
         return np.flatnonzero(allowed & (self.of_row != HOLDOUT))
 

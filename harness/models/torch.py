@@ -3,6 +3,7 @@
 import inspect
 import io
 import logging
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -66,6 +67,11 @@ class _Tabkit(OnTorch, Model):
     FOR_CLASSES: ClassVar[dict[str, Any]] = {"val_metric_name": "cross_entropy"}  # by default they stop on accuracy
 
     def fit(self, features: Matrix, target: Labels, context: Context) -> State:
+        with warnings.catch_warnings():  # the libraries warn each other of deprecations, in every fit
+            warnings.filterwarnings("ignore", module="torch|pytabkit|pytorch_lightning")
+            return self._fit(features, target, context)
+
+    def _fit(self, features: Matrix, target: Labels, context: Context) -> State:
         import pytabkit
         import torch
 

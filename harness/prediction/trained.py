@@ -156,7 +156,7 @@ def _parameters(candidate: Candidate) -> dict[str, Any]:
     for name, value in candidate.model.get_params().items():
         if value is not None:
             params[f"model.{name}"] = value
-    for name in ("encoders", "resampler", "keep", "drop", "inputs", "offset"):
+    for name in ("encoders", "resampler", "keep", "drop", "inputs", "offset", "final_fit"):
         if value := getattr(candidate, name):
             params[name] = list(value) if isinstance(value, tuple) else value
     if candidate.features:

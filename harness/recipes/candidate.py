@@ -49,6 +49,8 @@ class Candidate(Recipe):
         offset: The name of a candidate to start from, so that the model learns only what that one leaves.
         places: The columns that a booster's or forest's settings by column count among; by default its own. `refit`
             sets them, so that such a setting stays on its column when others come and go.
+        final_fit: Whether to fit once more, on all rows. New rows are then predicted half by that fit, and half by the
+            folds'. No CV score can show its gain. With time it changes nothing, as such a fit always predicts alone.
     """
 
     model: Any
@@ -64,6 +66,7 @@ class Candidate(Recipe):
     inputs: Sequence[str] = ()
     offset: str | None = None
     places: Sequence[str] = ()
+    final_fit: bool = False
 
     def __post_init__(self) -> None:
         wrapped = [one if isinstance(one, Encoder) else Transformer(one) for one in _listed(self.encoders)]

@@ -18,6 +18,8 @@ from harness.recipes.candidate import Candidate
 ROWS_TIMES_ROUNDS = 3e7  # a booster's first try; a strong signal would keep it learning for thousands of rounds
 SLOWER = {"strong_signal": 1.8, "weak_signal": 0.7}  # for a booster that chooses its own rounds
 HURRIED_RATE = 0.2  # the most that hurry raises a learning rate to
+THINNED_RATIO = 0.3  # of the rare class to what is kept of the other
+WITH_FINAL_FIT = 1.2  # times the cost
 _READS_TEXT = (encoders.Words, encoders.TextScores)
 
 
@@ -31,6 +33,7 @@ class Prospect:
     rows: int
     cells: float  # in millions, times the outputs
     share_of_rounds: float = 1.0  # of those that its entry's cost is for
+    share_of_rows: float = 1.0  # that each fit gets
 
     @property
     def family(self) -> str:
@@ -49,7 +52,8 @@ class Prospect:
         if self._chooses_its_rounds:
             by_cell *= _factor(SLOWER, traits) * self.share_of_rounds**0.8  # binning takes as long as ever
         by_row = self.entry.get("by_row", 0) + (self.entry.get("text_by_row", 0) if "text" in traits else 0)
-        return by_cell + by_row * self.rows / 10_000 + self.entry.get("start", 0.1)
+        by_size = (by_cell + by_row * self.rows / 10_000) * self.share_of_rows**0.6  # all rows are still encoded
+        return (by_size + self.entry.get("start", 0.1)) * (WITH_FINAL_FIT if self.candidate.final_fit else 1)
 
     @property
     def _chooses_its_rounds(self) -> bool:
@@ -66,6 +70,20 @@ class Prospect:
         candidate = self.candidate.with_params({"model__learning_rate": faster, "model__max_rounds": rounds})
         space = {path: bounds for path, bounds in self.candidate.space.items() if path != "model__learning_rate"}
         return replace(self, candidate=replace(candidate, space=space), share_of_rounds=rate / faster)
+
+    def thinned(self, rare_share: float) -> "Prospect":
+        """Trained on the whole rare class, which is that share of the rows, and on a sample of the other.
+
+        Each fold and each candidate draws its own sample, so the stack still learns from all rows.
+        """
+        if self.candidate.resampler:
+            return self
+        candidate = replace(self.candidate, resampler=resamplers.Downsample(ratio=THINNED_RATIO))
+        return replace(self, candidate=candidate, share_of_rows=rare_share * (1 + 1 / THINNED_RATIO))
+
+    def with_final_fit(self) -> "Prospect":
+        """Unless it is built on others: they would all be fitted again for its sake."""
+        return self if self.candidate.needs else replace(self, candidate=replace(self.candidate, final_fit=True))
 
 
 def _factor(factors: dict[str, float], traits: set[str]) -> float:

@@ -1,6 +1,7 @@
 """Choosing what `search` trains next."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,6 +19,8 @@ MOST_DRAWS = 20  # of a variation that hasn't been tried
 SAFETY, FIRST_SAFETY = 1.25, 4  # a cost may be this many times its estimate; the second, until something is timed
 VARIATION = 12  # the worth of varying a candidate that is the whole stack
 LARGE_SHARE = 0.2  # of a search's time; a booster that would take more is hurried
+SMALL_SHARE = 0.05  # and under a weak signal, any candidate that would take more than this is thinned
+FINAL_SHARE = 0.03  # one that would take less than this can afford a final fit
 Proposal = tuple[Applicant, float]  # with its cost in core-seconds
 
 
@@ -26,6 +29,11 @@ def _slowness(timed: list[tuple[str, float, float]], usual: float, evidence: flo
     measured_in_all = sum(measured for _, measured, _ in timed)
     expected_in_all = sum(expected for *_, expected in timed)
     return (measured_in_all + evidence * usual) / (expected_in_all + evidence)
+
+
+def _entry_of(name: str) -> str:
+    """The portfolio's entry for a candidate of this name, which may be a variation or a later version."""
+    return name.partition("~")[0].partition("-")[0]
 
 
 class Proposer:
@@ -42,33 +50,57 @@ class Proposer:
         self.drawn = {prospect.name: len(self._of(prospect)) for prospect in self.prospects}
         self.rng = np.random.default_rng(seed_of(session.config.seed, len(self.attempts)))
         self.has_surveyed = False
-        self.unjudged: dict[str, float] = {}  # core-seconds of a candidate that has trained, and awaits its verdict
+        self._timed = [(one.candidate, one.core_seconds) for one in self.attempts if one.verdict]
+        if self.traits >= {"rare_class", "many_rows"}:  # the others wait for what the first model shows
+            self._change([max(self.prospects, key=self._worth)], self._thinned)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether any candidate has come to an end."""
+        return bool(self.attempts or self._timed)
+
+    def note_time(self, name: str, core_seconds: float) -> None:
+        """Of a candidate whose folds are all trained. The first tells how fast this machine is."""
+        self._timed.append((name, core_seconds))
 
     def _has_been_tried(self, prospect: Prospect) -> bool:
         """On the table as it is now: once a column has changed, the same recipe is another candidate."""
-        applicant = self._applicant(prospect.name, prospect.candidate) if self._of(prospect) else None
-        return applicant is not None and applicant.attempt.key in self.proposed
+        forms = (prospect, prospect.with_final_fit()) if self._of(prospect) else ()
+        applicants = filter(None, (self._applicant(form.name, form.candidate) for form in forms))
+        return any(applicant.attempt.key in self.proposed for applicant in applicants)
 
     def survey(self, oof: np.ndarray, core_seconds: float) -> None:
-        """Learns the table's further traits from a model's OOF predictions, and fits boosters to the time left."""
+        """Learns the table's further traits from a model's OOF predictions, and fits the rest to the time left."""
         self.traits |= survey.traits_of_residuals(self.session.tables.data, oof)
         self.has_surveyed = True
-        by_worth = sorted(self.untried, key=lambda one: -one.worth(self.traits))
-        self._hurry(by_worth[1:], over=LARGE_SHARE * core_seconds)  # the worthiest may take all that it needs
+        if self.traits >= {"rare_class", "weak_signal"}:
+            self._change(self._costlier(self.untried, SMALL_SHARE * core_seconds), self._thinned)
+        others = sorted(self.untried, key=self._worth)[:-1]  # the worthiest may take all that it needs
+        self._change(self._costlier(others, LARGE_SHARE * core_seconds), Prospect.hurried)
+        if not self.session.tables.data.folds.by_time:
+            costly = self._costlier(self.prospects, FINAL_SHARE * core_seconds)
+            self._change([one for one in self.prospects if one not in costly], Prospect.with_final_fit)
 
-    def _hurry(self, prospects: list[Prospect], over: float) -> None:
-        """Those of them that would cost `over` so many core-seconds."""
+    def _worth(self, prospect: Prospect) -> float:
+        return prospect.worth(self.traits)
+
+    def _thinned(self, prospect: Prospect) -> Prospect:
+        return prospect.thinned(survey.rare_share(self.session.tables.data.target))
+
+    def _costlier(self, prospects: list[Prospect], core_seconds: float) -> list[Prospect]:
         costs = self._costs()
-        hurried = {one: one.hurried() for one in prospects if costs[one.name] > over}
-        self.prospects = [hurried.get(one, one) for one in self.prospects]
-        self.untried = [hurried.get(one, one) for one in self.untried]
+        return [one for one in prospects if costs[one.name] > core_seconds]
+
+    def _change(self, prospects: list[Prospect], how: Callable[[Prospect], Prospect]) -> None:
+        changed = {one: how(one) for one in prospects}
+        self.prospects = [changed.get(one, one) for one in self.prospects]
+        self.untried = [changed.get(one, one) for one in self.untried]
 
     def _of(self, prospect: Prospect) -> list[Attempt]:
-        return [one for one in self.attempts if one.candidate.partition("~")[0].partition("-")[0] == prospect.name]
+        return [one for one in self.attempts if _entry_of(one.candidate) == prospect.name]
 
     def _measured(self, prospect: Prospect) -> list[float]:
-        judged = [one.core_seconds for one in self._of(prospect) if one.verdict]
-        return [seconds for seconds in (*judged, self.unjudged.get(prospect.name)) if seconds]
+        return [seconds for name, seconds in self._timed if seconds and _entry_of(name) == prospect.name]
 
     def _costs(self) -> dict[str, float]:
         """Core-seconds: as measured for a prospect, or else scaled by how others have turned out, its kin first."""
@@ -116,11 +148,11 @@ class Proposer:
         """
         allowed = core_seconds / (FIRST_SAFETY if first else SAFETY)
         if self.has_surveyed:
-            self._hurry(self.untried, over=allowed)
+            self._change(self._costlier(self.untried, allowed), Prospect.hurried)
         costs, weights = self._costs(), self._weights()
         judged = {attempt.candidate for attempt in self.attempts if attempt.verdict}
         ready = [prospect for prospect in self.untried if judged.issuperset(prospect.candidate.needs)]
-        worths = {one.name: one.worth(self.traits) * self._payoff(one, weights) for one in ready}
+        worths = {one.name: self._worth(one) * self._payoff(one, weights) for one in ready}
         for prospect in self.prospects:
             if prospect not in self.untried and prospect.candidate.space:
                 worths[prospect.name] = self._worth_of_variation(prospect, weights)
@@ -129,13 +161,14 @@ class Proposer:
         if first and not fitting:
             fitting = sorted(ready, key=lambda one: costs[one.name])
         for prospect in fitting:
-            if applicant := self._first_try(prospect) or self._variation(prospect):
+            is_first_try = prospect in self.untried
+            if applicant := self._first_try(prospect) if is_first_try else self._variation(prospect):
                 return applicant, costs[prospect.name]
+            if is_first_try:  # an earlier search had it in this lighter form, so its worth is now a variation's
+                return self.next(core_seconds, first)
         return None
 
     def _first_try(self, prospect: Prospect) -> Applicant | None:
-        if prospect not in self.untried:
-            return None
         self.untried.remove(prospect)
         self.drawn[prospect.name] = max(self.drawn[prospect.name], 1)
         return self._new(prospect.name, prospect.candidate)

@@ -102,7 +102,7 @@ class _Search:
                 if len(self.running) == self.trainer.width or "text" in self.proposer.traits:  # text is never cheap
                     return
                 free = min(free, STOPGAP)
-            is_first = not (self.running or self.proposer.attempts or self.proposer.unjudged)
+            is_first = not (self.running or self.proposer.has_begun)
             proposal = self.proposer.next(free, is_first)
             if proposal is None:
                 return
@@ -124,8 +124,7 @@ class _Search:
     def conclude(self, future: Future[Predictions]) -> None:
         applicant, _ = self.running.pop(future)
         if not future.exception() and applicant.training:
-            # The first of these tells how fast this machine is, which the very next plan must know.
-            self.proposer.unjudged[applicant.attempt.candidate] = applicant.training.core_seconds
+            self.proposer.note_time(applicant.attempt.candidate, applicant.training.core_seconds)
             if not self.proposer.has_surveyed:
                 self.proposer.survey(future.result().oof, self.capacity())
         if len(self.running) < self.trainer.width:
@@ -139,7 +138,6 @@ class _Search:
             attempt = verdicts.fail(self.session, applicant, error)
         except UserError as error:
             attempt = replace(applicant.attempt, error=str(error))
-        self.proposer.unjudged.clear()
         self.proposer.attempts.append(attempt)
         self.report(attempt)
         self._follow_the_stack()

@@ -17,11 +17,17 @@ MANY_LEVELS, MANY_ROWS, FEW_ROWS = 30, 120_000, 8000
 WEAK, STRONG = 0.1, 0.4  # shares of the labels' variance that a first model explains
 STRUCTURE = 6.0  # standard errors
 ALIKE = 0.06  # correlation between the residuals of nearest neighbours
+GROWING = 2.0  # errors in the top third of the predictions, over those in the bottom third
 MOST_COLUMNS, MOST_OUTPUTS = 200, 4
 
 
 def _named(found: dict[str, bool]) -> set[str]:
     return {name if holds else f"no_{name}" for name, holds in found.items()}
+
+
+def rare_share(target: Labels) -> float:
+    """The share of the rows that the rarer of two classes has."""
+    return float(min(target.y.mean(), 1 - target.y.mean()))
 
 
 def traits_at_sight(data: TrainingData) -> set[str]:
@@ -37,8 +43,9 @@ def traits_at_sight(data: TrainingData) -> set[str]:
         "text": TEXT in kinds.values(),
         "many_levels": many_levels > 0,
         "mostly_many_levels": many_levels > frame.shape[1] / 3,
-        "rare_class": target.task.kind == "binary" and min(target.y.mean(), 1 - target.y.mean()) < 0.15,
+        "rare_class": target.task.kind == "binary" and rare_share(target) < 0.15,
         "amounts": target.task.kind == "regression",
+        "sizes": target.task.loss == "squared" and target.y.min() >= 0,
         "classes": target.task.kind == "multiclass",
     }
     return _named(found)
@@ -59,6 +66,7 @@ def traits_of_residuals(data: TrainingData, oof: np.ndarray) -> set[str]:
     centred = labels - np.average(labels, axis=1, weights=weight)[:, None]
     explained = 1 - (np.square(labels - predicted) @ weight).sum() / max((np.square(centred) @ weight).sum(), 1e-300)
     found = {"weak_signal": explained < WEAK, "strong_signal": explained > STRONG}
+    found["proportional"] = rates.task.kind == "regression" and _errors_grow(labels[0], predicted[0])
 
     rows = sampled_rows(rates.take(scored), data.frame.shape[1], np.random.default_rng(data.seed))[:10_000]
     residuals = (labels - predicted)[:, rows] * weight[rows]
@@ -73,6 +81,12 @@ def traits_of_residuals(data: TrainingData, oof: np.ndarray) -> set[str]:
     proposals = Proposals(sample.calculator, ranked[:12], date_sources(frame))
     found |= sample.structure(residuals, ranked, proposals)
     return _named(found | {"local": sample.agrees_with_neighbours(residuals, proposals.numbers[:8])})
+
+
+def _errors_grow(labels: np.ndarray, predicted: np.ndarray) -> bool:
+    """Whether large amounts are missed by much more than small ones, as where effects multiply."""
+    low, *_, high = np.array_split(np.abs(labels - predicted)[np.argsort(predicted)], 3)
+    return bool(high.sum() > GROWING * low.sum())
 
 
 class _Sample:

@@ -30,6 +30,7 @@ from harness.usercode.contents import Contents
 
 FEW_INFORMATIVE_ROWS = 5000  # below this one pilot is too noisy, and two are averaged
 FIT_PER_PILOT = 0.55  # a pilot goes past the best setting, and may start again
+RESTART_SECONDS = 2.0  # about what a worker takes to start and import its libraries
 _KEPT_OF_A_FIT = ("model", "classes", "factors", "origin", "unit", "level", "probe")
 
 
@@ -106,24 +107,41 @@ class CrossValidation:
         self.key = key
 
     def abandon(self) -> None:
-        """Ends the jobs under way, and starts no more. Whoever waits for them gets a CancelledError."""
+        """Ends its jobs, and starts no more. Whoever waits for them gets a CancelledError.
+
+        A short fit that is under way runs out, since ending it would cost its worker.
+        """
         self._is_abandoned = True
+        if self._pace is not None and self._pace < RESTART_SECONDS:
+            self._open = [future for future in self._open if not future.running()]
         self._abort()
+
+    @property
+    def _all_folds(self) -> range:
+        """With one more for a final fit, which holds no row out."""
+        folds = self.data.folds
+        return range(len(folds) + (self.candidate.final_fit and not folds.by_time))
+
+    @property
+    def _pace(self) -> float | None:
+        """The core-seconds of one fit, once any job has ended."""
+        pilots, others = self._timed[True], self._timed[False]
+        if others:
+            return median(others)
+        return FIT_PER_PILOT * median(pilots) if pilots else None
 
     @property
     def core_seconds_left(self) -> float | None:
         """About what all of its folds still need, once a fit has shown its pace."""
-        pilots, others = self._timed[True], self._timed[False]
-        if not pilots and not others:
-            return None
-        pace = median(others) if others else FIT_PER_PILOT * median(pilots)
-        return pace * (self.fits_wanted + self._fits_put_off - self.fits_done)
+        fits_left = self.fits_wanted + self._fits_put_off - self.fits_done
+        return None if self._pace is None else self._pace * fits_left
 
     def predictions(self, folds: Sequence[int] | None = None) -> Predictions:
-        """OOF predictions, of all folds or of some."""
-        target, folds = self.data.target, folds or range(len(self.data.folds))
+        """OOF predictions, of all folds or of some. A final fit is made along with all, while the workers are warm."""
+        target, count = self.data.target, len(self.data.folds)
+        validated = ((job, fit) for job, fit in self.fits(folds or self._all_folds) if job.fold < count)
         oof = np.full((len(target), target.task.outputs), np.nan)
-        for fold, predicted in self._means(self._noting_findings(self.fits(folds))).items():
+        for fold, predicted in self._means(self._noting_findings(validated)).items():
             oof[self.data.folds.of_row == fold] = predicted
         return Predictions(times_exposure(oof, target.exposure).astype(target.task.dtype))
 
@@ -151,17 +169,25 @@ class CrossValidation:
         means = self._means(self._run(jobs))
         return [means[split.name] for split in splits]
 
-    def models(self) -> list[State]:
-        """What predicts new rows: every fold's fits or, with time, a refit on all rows. Grouped by their encoding."""
+    def _shares(self) -> dict[int, float]:
+        """Each fold's share in predicting new rows. The one past the last is the fit on all rows."""
         count = len(self.data.folds)
-        folds = [count] if self.data.folds.by_time else range(count)
+        if self.data.folds.by_time:
+            return {count: 1.0}
+        if self.candidate.final_fit:
+            return dict.fromkeys(range(count), 0.5 / count) | {count: 0.5}
+        return dict.fromkeys(range(count), 1 / count)
+
+    def models(self) -> list[State]:
+        """The fits that predict new rows, grouped by their encoding."""
+        shares = self._shares()
         groups: dict[tuple[int, bytes], list[State]] = defaultdict(list)
         bags: dict[int, int] = defaultdict(int)
-        for job, fit in sorted(self.fits(folds), key=lambda pair: (pair[0].fold, pair[0].bag)):
+        for job, fit in sorted(self.fits(list(shares)), key=lambda pair: (pair[0].fold, pair[0].bag)):
             groups[job.fold, fit["encoding"]].append({name: fit[name] for name in _KEPT_OF_A_FIT if name in fit})
             bags[job.fold] += 1
         return [
-            {"encoding": encoding, "fits": group, "share": 1 / (len(folds) * bags[fold])}
+            {"encoding": encoding, "fits": group, "share": shares[fold] / bags[fold]}
             for (fold, encoding), group in groups.items()
         ]
 
@@ -190,7 +216,7 @@ class CrossValidation:
         pilots = self._pilots(sorted({job.fold for job in jobs}))
         bag_counts = [self._bag_count(job) for job in jobs]
         self.fits_done, self.fits_wanted = 0, len(pilots) + sum(bag_counts)
-        self._fits_put_off = max(len(self.data.folds) - len(jobs), 0) * max(bag_counts, default=0)
+        self._fits_put_off = max(len(self._all_folds) - len(jobs), 0) * max(bag_counts, default=0)
         chosen = {job.fold: result["settings"] for job, result in self._results(pilots)}
         bagged = []
         for job, count in zip(jobs, bag_counts):

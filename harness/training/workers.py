@@ -28,6 +28,9 @@ _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1"
 ) | {"PJRT_NPROC": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
+# Waiting threads soon sleep. Spinning as long as OpenMP would, two commands on the same cores all but stop each other.
+_SHORT_SPIN = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "300")}
+
 
 def _start_worker(parent: int, folder: str) -> None:
     gc.set_threshold(100_000)  # as in the command line: it speeds up imports
@@ -58,7 +61,7 @@ class _Worker:
         self.folder = tempfile.mkdtemp(prefix="harness-")
         arguments = (os.getpid(), self.folder)
         self.executor = loky.ProcessPoolExecutor(
-            1, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=arguments, env=_ONE_THREAD
+            1, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=arguments, env=_ONE_THREAD | _SHORT_SPIN
         )
         self.ready = self.executor.submit(_import, "harness.training.fitting")
         self.alive, self.aborted = True, False

@@ -1,7 +1,7 @@
 """`curate`, `tune` and `search`."""
 
 import signal
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from dataclasses import replace
 
 import numpy as np
@@ -184,3 +184,15 @@ def test_a_candidate_that_is_given_up_before_its_turn_runs_no_job(workspace):
         with pytest.raises(CancelledError):
             training.predictions()
     assert not list(workspace.root.glob(".harness/cache/*/fit-*"))
+
+
+@pytest.mark.parametrize(("pace", "ends_it"), [(0.1, False), (60.0, True)])
+def test_giving_up_costs_a_worker_only_if_its_fit_is_long(pace, ends_it, workspace, monkeypatch):
+    begun, waiting, aborted = Future(), Future(), []
+    begun.set_running_or_notify_cancel()
+    with Session(workspace.root) as session:
+        training = session.workshop.cross_validation(TREES)
+        training._open, training._timed[False] = [begun, waiting], [pace]
+        monkeypatch.setattr(session.workshop.executor, "abort", aborted.extend)
+        training.abandon()
+    assert waiting in aborted and (begun in aborted) == ends_it

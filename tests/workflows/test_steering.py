@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from harness import Candidate, models
+from harness import Candidate, models, resamplers
 from harness.search import searching, survey
 from harness.search.proposing import Proposer
 from harness.search.racing import EarlyLook, GivenUp
@@ -31,10 +31,12 @@ def by_ratio(table, rng):
     [
         (lambda t, rng: rng.random(ROWS) < expit(0.2 * np.log(t["x"])), {"weak_signal", "no_derived", "no_local"}),
         (lambda t, rng: np.log(t["x"]) + 0.5 * rng.normal(size=ROWS), {"strong_signal", "no_derived", "no_local"}),
+        (lambda t, rng: t["x"] * rng.gamma(9, size=ROWS), {"proportional"}),
+        (lambda t, rng: 20 + np.log(t["x"]) + rng.normal(size=ROWS), {"no_proportional"}),
         (by_ratio, {"derived"}),
         (lambda t, rng: np.sin(3 * np.log(t["x"])) * np.sin(3 * np.log(t["z"])), {"local"}),
     ],
-    ids=["weak", "plain", "ratio", "hills"],
+    ids=["weak", "plain", "multiplied", "added", "ratio", "hills"],
 )
 def test_a_first_models_residuals_show_what_the_table_is_like(label, expected, new_workspace):
     workspace = new_workspace(numbers(label))
@@ -76,13 +78,31 @@ def test_boosters_take_larger_steps_only_where_time_is_short(new_workspace):
     def rates(core_seconds, first_took):
         with Session(workspace.root) as session:
             proposer = Proposer(session)
-            proposer.unjudged["first_look"] = first_took
+            proposer.note_time("first_look", first_took)
             proposer.survey(oof, core_seconds)
         chosen = [one for one in proposer.untried if one.name in ("lgb_from_linear", "xgb_shallow")]
         return [one.candidate.model.get_params()["learning_rate"] for one in chosen]
 
     assert rates(50, first_took=0.2) == rates(5000, first_took=60) == [0.06, 0.1]
     assert rates(50, first_took=60) == [0.12, 0.2]
+
+
+def planned(workspace, core_seconds):
+    """The untried candidates of a search with so much time, by name."""
+    oof = out_of_fold(workspace, QUICK)
+    with Session(workspace.root) as session:
+        proposer = Proposer(session)
+        proposer.survey(oof, core_seconds)
+    return {one.name: one.candidate for one in proposer.untried}
+
+
+@pytest.mark.parametrize(("slope", "is_thinned"), [(0.3, True), (3.0, False)], ids=["weak", "strong"])
+def test_short_time_thins_a_weak_tables_majority_and_long_time_buys_final_fits(slope, is_thinned, new_workspace):
+    workspace = new_workspace(numbers(lambda t, rng: slope * (np.log(t["x"]) - 1) + rng.logistic(size=ROWS) > 2))
+    short, long = planned(workspace, 2), planned(workspace, 5000)
+    assert isinstance(short["catboost"].resampler, resamplers.Downsample) == is_thinned
+    assert isinstance(short["lgb_sandwich"].resampler, resamplers.Sandwich) and long["catboost"].resampler is None
+    assert long["catboost"].final_fit and not short["catboost"].final_fit and not long["lgb_from_linear"].final_fit
 
 
 def test_a_race_stops_only_what_is_both_behind_and_nothing_new(new_workspace):

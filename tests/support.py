@@ -85,6 +85,12 @@ def search_until(workspace, verdicts):
     return workspace.search(3000, on_verdict=count)
 
 
+def curated_from(status):
+    """The names in the pool of the last `curate`, whether it kept them as members or as advisers."""
+    names = {attempt.key: attempt.candidate for attempt in status.attempts}
+    return sorted(names[key] for key in status.stack.curation.pool)
+
+
 def noisy_truth(y, strength=1.0, seed=0):
     """Honest-looking probabilities of a given quality."""
     rng = np.random.default_rng([seed, 1])

@@ -20,6 +20,7 @@ SAFETY, FIRST_SAFETY = 1.25, 4  # a cost may be this many times its estimate; th
 VARIATION = 12  # the worth of varying a candidate that is the whole stack
 LARGE_SHARE = 0.2  # of a search's time; a booster that would take more is hurried
 SMALL_SHARE = 0.05  # and under a weak signal, any candidate that would take more than this is thinned
+BLIND_SHARE = 0.5  # the most that is staked on a kind of model that has not been timed
 FINAL_SHARE = 0.03  # one that would take less than this can afford a final fit
 Proposal = tuple[Applicant, float]  # with its cost in core-seconds
 
@@ -50,6 +51,7 @@ class Proposer:
         self.drawn = {prospect.name: len(self._of(prospect)) for prospect in self.prospects}
         self.rng = np.random.default_rng(seed_of(session.config.seed, len(self.attempts)))
         self.has_surveyed = False
+        self._most_staked = math.inf  # core-seconds
         self._timed = [(one.candidate, one.core_seconds) for one in self.attempts if one.verdict]
         if self.traits >= {"rare_class", "many_rows"}:  # the others wait for what the first model shows
             self._change([max(self.prospects, key=self._worth)], self._thinned)
@@ -72,7 +74,7 @@ class Proposer:
     def survey(self, oof: np.ndarray, core_seconds: float) -> None:
         """Learns the table's further traits from a model's OOF predictions, and fits the rest to the time left."""
         self.traits |= survey.traits_of_residuals(self.session.tables.data, oof)
-        self.has_surveyed = True
+        self.has_surveyed, self._most_staked = True, BLIND_SHARE * core_seconds
         if self.traits >= {"rare_class", "weak_signal"}:
             self._change(self._costlier(self.untried, SMALL_SHARE * core_seconds), self._thinned)
         others = sorted(self.untried, key=self._worth)[:-1]  # the worthiest may take all that it needs
@@ -157,6 +159,8 @@ class Proposer:
             if prospect not in self.untried and prospect.candidate.space:
                 worths[prospect.name] = self._worth_of_variation(prospect, weights)
         fitting = [one for one in self.prospects if worths.get(one.name, 0) > 0 and costs[one.name] < allowed]
+        timed = {one.family for one in self.prospects if self._measured(one)}
+        fitting = [one for one in fitting if one.family in timed or costs[one.name] < self._most_staked]
         fitting.sort(key=lambda one: -worths[one.name] / costs[one.name])
         if first and not fitting:
             fitting = sorted(ready, key=lambda one: costs[one.name])

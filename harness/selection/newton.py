@@ -11,7 +11,8 @@ from harness.selection.problem import OofColumn, Problem
 CHUNK_CELLS = 200_000  # a chunk of the design stays in the processor's cache
 MOST_STEPS = 200
 SETTLED = 1e-3  # on the link scale; a last step of this size changes no verdict
-NO_GAIN = 1e-6  # of the summed loss; a step that promises less, and no longer shrinks, follows rounding errors
+NO_GAIN = 1e-3  # of the summed loss; a step that promises less, and no longer shrinks, is too small for any test
+ROUNDING = 1e-5  # a separated class's curvature is a difference of equals, which float32 must not take below zero
 LARGE_STEP = 0.3  # on the link scale; beyond it the quadratic model can't be trusted
 
 
@@ -88,7 +89,7 @@ class Design:
         count, shares = self.intercepts, self.problem.loss.inverse(eta)
         by_class, curvature_by_class = block.reshape(len(block), *eta.shape), curvature.reshape(eta.shape)
         hessian = np.zeros((self.width, self.width), np.float32)
-        hessian[:count, :count] = np.diag(curvature_by_class[:-1].sum(axis=1))
+        hessian[:count, :count] = np.diag(curvature_by_class[:-1].sum(axis=1) * (1 + ROUNDING))
         hessian[count:, :count] = np.einsum("pkn,kn->pk", by_class, curvature_by_class)[:, :-1]
         hessian[:count, count:] = hessian[count:, :count].T
         new = max(first - count, 0)
@@ -189,7 +190,7 @@ class Design:
             left = size if np.isinf(previous) else size * min(1.0, 2 * size / previous)
             if left < self.tolerance or (stalled and fresh and size < 3e-5):  # the second: float32's own noise
                 return fits - steps
-            if stalled and fresh and promised.max() < NO_GAIN:  # `mass` is tiny where classes are separated
+            if stalled and fresh and promised.max() < NO_GAIN:  # a separated class's intercept drifts for ever
                 return fits
             if stalled and not fresh:
                 hessian, fresh = self._total(fits, uses, self._hessians, self.width, self.width), True

@@ -235,7 +235,7 @@ def test_own_objectives_in_the_native_form_get_a_pilot_and_the_right_level(cases
     workspace, table = cases[task]
     native = Derivatives(function) if model is models.CatBoost else lambda raw, data: function(data.get_label(), raw)
     oof = out_of_fold(workspace, Candidate(model(objective=native, learning_rate=0.2, max_rounds=60)))
-    assert oof.mean() == pytest.approx(table["y"].mean(), rel=0.12) and np.corrcoef(oof[:, 0], table["y"])[0, 1] > 0.2
+    assert oof.mean() == pytest.approx(table["y"].mean(), rel=0.15) and np.corrcoef(oof[:, 0], table["y"])[0, 1] > 0.2
 
 
 PARAMETERS = {

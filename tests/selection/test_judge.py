@@ -310,11 +310,12 @@ def test_after_pruning_no_swap_reproduces_the_fit_clearly_better(most):
     assert len(kept) == most and loss(kept) < min(loss(kept - {out} | {back}) for out, back in swaps) + 5
 
 
-def test_classes_that_are_all_but_separated_settle_in_few_passes(monkeypatch):
+@pytest.mark.parametrize("lead", [16, 30])
+def test_classes_that_are_all_but_separated_settle_in_few_passes(lead, monkeypatch):
     rng, y = np.random.default_rng(0), np.arange(1120) % 32
     target = Labels(Task("multiclass", tuple(map(str, range(32)))), y.astype(np.int8))
     problem = Problem(target, outer_folds(target, 5, 0), METRICS["logloss"])
-    leads = np.where(y < 4, 16, 7)[:, None] * np.eye(32)[y]
+    leads = np.where(y < 4, lead, 7)[:, None] * np.eye(32)[y]
     shares = [special.softmax(leads + 2 * rng.normal(size=leads.shape), axis=1) for _ in range(2)]
     passes, gradients = [], newton.Design.gradients
     monkeypatch.setattr(newton.Design, "gradients", lambda *arguments: passes.append(1) or gradients(*arguments))

@@ -13,7 +13,7 @@ from harness.config import read_config
 from harness.core.errors import HarnessError
 from harness.search import trials
 from harness.storage.studies import study_storage
-from tests.support import LINEAR, TREES, free_port, mlflow_client, run, serving
+from tests.support import LINEAR, TREES, curated_from, free_port, mlflow_client, run, serving
 from tests.workflows.test_search import TUNABLE
 
 
@@ -47,14 +47,16 @@ def test_rows_that_are_not_on_record_yet_are_made_again(workspace):
 
 
 @pytest.mark.parametrize("name", ["oof.npy", "node.pkl"])
-def test_a_damaged_non_member_is_named_passed_over_and_mended_by_vetting(name, stacked):
-    stacked.vet("logistic_base")
-    cut(artifact(stacked, "logistic_base", name))
-    status = stacked.curate()
-    assert len(status.members) == 2 and f"logistic_base's {name} is lost or damaged" in status.notes[0]
-    assert stacked.report().exists()
-    stacked.vet("logistic_base")
-    assert not stacked.curate().notes
+def test_a_damaged_non_member_is_named_passed_over_and_mended_by_vetting(name, workspace):
+    workspace.vet(LINEAR)
+    workspace.vet(TREES, dry_run=True)  # so good that `curate` will want it
+    cut(artifact(workspace, "trees", name))
+    status = workspace.curate(with_dry_runs=True)
+    assert curated_from(status) == ["linear"] and f"trees's {name} is lost or damaged" in status.notes[0]
+    assert workspace.report().exists()
+    workspace.vet(TREES, dry_run=True)
+    status = workspace.curate(with_dry_runs=True)
+    assert curated_from(status) == ["linear", "trees"] and not status.notes
 
 
 def test_a_damaged_adviser_is_passed_over(stacked):

@@ -87,6 +87,17 @@ def test_boosters_take_larger_steps_only_where_time_is_short(new_workspace):
     assert rates(50, first_took=60) == [0.12, 0.2]
 
 
+@pytest.mark.parametrize(("times_its_cost", "is_tried"), [(1.6, False), (2.5, True)])
+def test_most_of_the_time_is_never_staked_on_an_untimed_model(times_its_cost, is_tried, workspace):
+    oof = out_of_fold(workspace, QUICK)
+    with Session(workspace.root) as session:
+        proposer = Proposer(session)
+        proposer.untried = [one for one in proposer.untried if one.name == "kernel"]
+        core_seconds = times_its_cost * proposer._costs()["kernel"]
+        proposer.survey(oof, core_seconds)
+        assert (proposer.next(core_seconds, first=False) is not None) == is_tried
+
+
 def planned(workspace, core_seconds):
     """The untried candidates of a search with so much time, by name."""
     oof = out_of_fold(workspace, QUICK)
